@@ -1,0 +1,71 @@
+//! Shell-style patterns over bytes: `*`, `?`, `[a-z]`, `[!a-z]`, and `\` to quote the next byte.
+//! Glob crates allocate, which a hook may not.
+
+/// Whether all of `text` matches. `*` also matches `/`. Time is at most the product of the lengths.
+pub fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
+    // Only the latest star needs another try: it can absorb whatever an earlier one could.
+    let mut retry: Option<(&[u8], &[u8])> = None;
+    loop {
+        match (pattern, text) {
+            ([b'*'], _) | ([], []) => return true,
+            ([b'*', rest @ ..], _) => {
+                pattern = rest;
+                retry = Some((rest, text));
+                continue;
+            }
+            (_, [byte, rest @ ..]) => {
+                if let Some(after) = match_one(pattern, *byte) {
+                    (pattern, text) = (after, rest);
+                    continue;
+                }
+            }
+            _ => {}
+        }
+        let Some((after_star, [_, shorter @ ..])) = retry else { return false };
+        (pattern, text) = (after_star, shorter);
+        retry = Some((after_star, shorter));
+    }
+}
+
+/// Whether `pattern` has no special byte, so that it matches only itself.
+pub fn is_literal(pattern: &[u8]) -> bool {
+    !pattern.iter().any(|byte| b"*?[\\".contains(byte))
+}
+
+/// The rest of `pattern`, if its first element matches `byte`.
+fn match_one(pattern: &[u8], byte: u8) -> Option<&[u8]> {
+    match pattern {
+        [b'?', rest @ ..] => Some(rest),
+        [b'[', rest @ ..] => match match_class(rest, byte) {
+            Some((found, after)) => found.then_some(after),
+            None => (byte == b'[').then_some(rest),
+        },
+        [b'\\', literal, rest @ ..] | [literal, rest @ ..] => (*literal == byte).then_some(rest),
+        [] => None,
+    }
+}
+
+/// Whether the class holds `byte`, and what follows the class. `None` if it is never closed.
+fn match_class(class: &[u8], byte: u8) -> Option<(bool, &[u8])> {
+    let (negated, mut class) = match class {
+        [b'!' | b'^', rest @ ..] => (true, rest),
+        _ => (false, class),
+    };
+    let mut found = false;
+    loop {
+        class = match class {
+            [low, b'-', high, rest @ ..] if *high != b']' => {
+                found |= (*low..=*high).contains(&byte);
+                rest
+            }
+            [single, rest @ ..] => {
+                found |= *single == byte;
+                rest
+            }
+            [] => return None,
+        };
+        if let [b']', after @ ..] = class {
+            return Some((found != negated, after));
+        }
+    }
+}

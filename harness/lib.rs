@@ -1,0 +1,12 @@
+//! Reproduce shared-memory and CPU-accounting faults on demand, and judge how programs respond.
+
+mod options;
+pub mod outcome;
+pub mod run;
+pub mod scenario;
+pub mod text;
+pub mod vocabulary;
+
+pub use options::{Backend, Isolation, Options};
+pub use outcome::Outcome;
+pub use scenario::Scenario;

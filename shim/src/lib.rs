@@ -1,0 +1,2 @@
+//! The part of shmfault that intercepts.
+#![no_std]
