@@ -1,7 +1,9 @@
 //! What to run, how the machine misbehaves meanwhile, and what is expected.
 
 mod fault;
+mod load;
 mod pattern;
+mod source;
 mod step;
 
 use std::ffi::OsString;
@@ -9,8 +11,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use fault::*;
+pub use load::*;
 pub use pattern::CallPattern;
 use serde::{Deserialize, Serialize};
+pub use source::Invalid;
 pub use step::*;
 
 /// A checked scenario, ready to run.
