@@ -2,6 +2,7 @@
 
 mod options;
 pub mod outcome;
+pub mod report;
 pub mod run;
 pub mod scenario;
 pub mod text;

@@ -1,0 +1,74 @@
+//! GitHub Actions: annotations, and keeping users' text from being taken for workflow commands.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use super::{Event, Record, Reporter, explain};
+use crate::text;
+
+/// GitHub shows only the first few of a step's annotations.
+const PER_RECORD: usize = 10;
+
+/// Whether this process runs in a GitHub Actions job.
+pub fn is_active() -> bool {
+    std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| !value.is_empty() && value != "false")
+}
+
+/// In a job, breaks up the two forms that the runner obeys: `::` first on a line, `##[` anywhere.
+pub fn defuse(lines: String) -> String {
+    if !is_active() {
+        return lines;
+    }
+    let defuse_line = |line: &str| {
+        let guard = if line.trim_start().starts_with("::") { "\\" } else { "" };
+        format!("{guard}{}", line.replace("##[", "##\\["))
+    };
+    lines.split_inclusive('\n').map(defuse_line).collect()
+}
+
+/// The workflow command that marks a line of a file, or the whole file, as wrong.
+pub fn annotation(file: &str, line: Option<u32>, title: &str, message: &str) -> String {
+    let data = |value: &str| text::block(value).replace('%', "%25").replace('\n', "%0A");
+    let property = |value: &str| data(value).replace(':', "%3A").replace(',', "%2C");
+    let line = line.map(|line| format!(",line={line}")).unwrap_or_default();
+    let (file, title) = (property(&in_workspace(file)), property(title));
+    format!("::error file={file}{line},title={title}::{}\n", data(message.trim_end()))
+}
+
+/// GitHub finds a file by its path from the top of the checkout, wherever the step runs.
+fn in_workspace(file: &str) -> String {
+    let relative = || {
+        let workspace = Path::new(&std::env::var_os("GITHUB_WORKSPACE")?).canonicalize().ok()?;
+        let file = Path::new(file).canonicalize().ok()?;
+        Some(file.strip_prefix(workspace).ok()?.to_str()?.to_owned())
+    };
+    relative().unwrap_or_else(|| file.trim_start_matches("./").to_owned())
+}
+
+/// An annotation on each failing line.
+pub struct Annotations<W>(pub W);
+
+impl<W: Write + Send> Reporter for Annotations<W> {
+    fn report(&mut self, event: Event<'_>) -> io::Result<()> {
+        if let Event::Finished(record) = event {
+            self.0.write_all(annotations(record).as_bytes())?;
+        }
+        self.0.flush()
+    }
+}
+
+fn annotations(record: &Record) -> String {
+    let title = record.case.title();
+    if record.error.is_some() {
+        return annotation(&record.case.file, None, &title, &explain::record(record, false));
+    }
+    let failures = record.outcome.failures.iter().take(PER_RECORD);
+    failures
+        .map(|failure| {
+            let place = failure.place.as_ref();
+            let file = place.map_or(&record.case.file, |place| &place.file);
+            let message = explain::failure(record, failure);
+            annotation(file, place.map(|place| place.line), &title, &message)
+        })
+        .collect()
+}
