@@ -1,5 +1,7 @@
 //! Reproduce shared-memory and CPU-accounting faults on demand, and judge how programs respond.
 
+#[doc(hidden)]
+pub mod model;
 mod options;
 pub mod outcome;
 pub mod report;
