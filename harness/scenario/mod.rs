@@ -1,8 +1,12 @@
 //! What to run, how the machine misbehaves meanwhile, and what is expected.
 
 mod fault;
+mod glob;
+mod kind;
 mod load;
 mod pattern;
+mod profile;
+mod read;
 mod source;
 mod step;
 
@@ -11,8 +15,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use fault::*;
-pub use load::*;
+pub use kind::{KINDS, Kind};
 pub use pattern::CallPattern;
+pub use profile::{PROFILES, Profile, check_profile, is_profile_file};
+pub use read::schema;
 use serde::{Deserialize, Serialize};
 pub use source::Invalid;
 pub use step::*;

@@ -1,6 +1,11 @@
-//! Errors in scenarios, and the way from a byte offset to a line.
+//! The text of a file, the way from a byte offset in it to a line, and errors at such places.
 
-use super::Place;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use super::{Located, Place};
 use crate::text;
 
 /// Why a scenario, a profile or a fault was refused.
@@ -19,6 +24,11 @@ impl Invalid {
     pub fn new(message: impl AsRef<str>) -> Invalid {
         Invalid { message: text::line(message.as_ref()), place: None, column: 1, indent: 0 }
     }
+
+    /// An error about a whole line.
+    pub(super) fn at(place: Option<Place>, message: String) -> Invalid {
+        Invalid { place, ..Invalid::new(message) }
+    }
 }
 
 impl std::fmt::Display for Invalid {
@@ -33,3 +43,109 @@ impl std::fmt::Display for Invalid {
 }
 
 impl std::error::Error for Invalid {}
+
+/// An error at a byte offset of a [`Source`].
+pub(super) struct Flaw {
+    pub offset: usize,
+    pub message: String,
+}
+
+impl Flaw {
+    pub fn at(offset: usize, message: impl Into<String>) -> Flaw {
+        Flaw { offset, message: message.into() }
+    }
+}
+
+const MAX_FILE: u64 = 4 << 20;
+
+/// A scenario or profile file.
+pub(super) struct Source {
+    name: String,
+    /// Without a byte order mark, and with Unix line ends.
+    pub text: String,
+    line_starts: Vec<usize>,
+}
+
+impl Source {
+    pub fn read(file: &Path) -> Result<Source, Invalid> {
+        let refuse = |why| Invalid::new(format!("{}: {why}", file.display()));
+        let bytes = read_at_most(file, MAX_FILE).map_err(|error| refuse(error.to_string()))?;
+        match str::from_utf8(&bytes) {
+            Ok(text) => Source::new(text, file),
+            Err(error) => {
+                let line = 1 + memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count();
+                Err(refuse(format!("line {line} is not UTF-8, which TOML requires")))
+            }
+        }
+    }
+
+    pub fn new(text: &str, file: &Path) -> Result<Source, Invalid> {
+        let name = text::line(file.as_os_str().as_encoded_bytes());
+        if text.len() as u64 > MAX_FILE {
+            return Err(Invalid::new(format!("{name}: {}", too_large(MAX_FILE))));
+        }
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let later_lines = memchr::memchr_iter(b'\n', text.as_bytes()).map(|end| end + 1);
+        let line_starts = [0].into_iter().chain(later_lines).collect();
+        Ok(Source { name, text, line_starts })
+    }
+
+    pub fn place(&self, offset: usize) -> Place {
+        self.excerpt(offset).0
+    }
+
+    pub fn locate<T>(&self, offset: usize, value: T) -> Located<T> {
+        Located { value, place: Some(self.place(offset)) }
+    }
+
+    pub fn invalid(&self, flaw: Flaw) -> Invalid {
+        let (place, indent) = self.excerpt(flaw.offset);
+        let line = self.line_starts[place.line as usize - 1]..self.boundary(flaw.offset);
+        let column = 1 + self.text[line].chars().count();
+        Invalid { place: Some(place), column, indent, ..Invalid::new(flaw.message) }
+    }
+
+    /// The line at `offset`, cut around it, and how many characters of that come before it.
+    fn excerpt(&self, offset: usize) -> (Place, usize) {
+        const REACH: usize = 120;
+        let offset = self.boundary(offset);
+        let line = self.line_starts.partition_point(|start| *start <= offset);
+        let start = self.line_starts[line - 1];
+        let end = self.line_starts.get(line).map_or(self.text.len(), |next| next - 1);
+        let from = self.boundary(start.max(offset.saturating_sub(REACH)));
+        let to = self.boundary(end.min(offset + REACH));
+        let show = |part: &str| text::line(part.replace('\t', " "));
+        let dots = |cut| if cut { "..." } else { "" };
+        let before = format!("{}{}", dots(from > start), show(&self.text[from..offset]));
+        let text = format!("{before}{}{}", show(&self.text[offset..to]), dots(to < end));
+        (Place { file: self.name.clone(), line: line as u32, text }, before.chars().count())
+    }
+
+    /// The start of the character at `offset`.
+    fn boundary(&self, offset: usize) -> usize {
+        (0..=offset.min(self.text.len())).rfind(|at| self.text.is_char_boundary(*at)).unwrap_or(0)
+    }
+}
+
+/// Reads a regular file of at most `limit` bytes.
+pub(super) fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    // Opening a FIFO would otherwise wait for a writer.
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let status = file.metadata()?;
+    if !status.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    if status.len() > limit {
+        return Err(too_large(limit));
+    }
+    // Files under /proc hold more than their status says.
+    let mut bytes = Vec::with_capacity(status.len() as usize + 1);
+    if file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(too_large(limit));
+    }
+    Ok(bytes)
+}
+
+fn too_large(limit: u64) -> io::Error {
+    io::Error::other(format!("larger than the limit of {} MiB", limit >> 20))
+}

@@ -1,0 +1,181 @@
+//! From TOML and from `--fault` words to checked scenarios, steps and faults.
+
+mod cpu;
+mod effect;
+mod expect;
+mod fault;
+mod format;
+mod object;
+mod selector;
+mod step;
+mod tree;
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use fault::FaultReader;
+pub use fault::fault_in_words;
+use format::ScenarioFile;
+pub use format::schema;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+use tree::{Optional, items};
+
+use super::load::MAX_FAULTS;
+use super::source::{Flaw, Source};
+use super::{Fault, Invalid, Scenario, Step};
+use crate::vocabulary::{self, number};
+
+const MAX_STEPS: usize = 4096;
+const PROFILE_KEYS: [&str; 3] = ["name", "description", "fault"];
+
+/// Where faults come from.
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
+    /// What `from` is relative to.
+    pub folder: &'a Path,
+    pub profile: Option<&'a str>,
+}
+
+type Tables<'a> = Vec<Spanned<DeTable<'a>>>;
+
+pub fn scenario(source: &Source, path: &Path) -> Result<Scenario, Invalid> {
+    let invalid = |flaw| source.invalid(flaw);
+    let (file, fault_tables) = tree::parse(&source.text).and_then(split).map_err(invalid)?;
+    let mut scenario = without_faults(&file, source, path).map_err(invalid)?;
+    let folder = scenario.folder.clone();
+    let origin = Origin { folder: &folder, profile: None };
+    scenario.add_faults(faults(fault_tables, source, origin, &scenario.steps).map_err(invalid)?)?;
+    let mut seen = HashSet::new();
+    for word in items(&file.profile).iter().filter(|word| seen.insert(word.text())) {
+        // An error inside a profile file has its own place.
+        scenario.add_profile_from(&folder, word.text()).map_err(|error| match error.place {
+            Some(_) => error,
+            None => invalid(word.flaw(error.message)),
+        })?;
+    }
+    check_fault_ids(&scenario)?;
+    Ok(scenario)
+}
+
+pub fn profile(source: &Source, origin: Origin<'_>) -> Result<Vec<Fault>, Invalid> {
+    let read = || {
+        let root = tree::parse(&source.text)?;
+        if let Some(key) = root.get_ref().keys().find(|key| !is_profile_key(key.get_ref())) {
+            let unknown = vocabulary::unknown("profile key", key.get_ref(), PROFILE_KEYS);
+            return Err(Flaw::at(key.span().start, unknown));
+        }
+        let (_, tables) = split(root)?;
+        if tables.is_empty() {
+            return Err(Flaw::at(0, "a profile needs at least one [[fault]]"));
+        }
+        faults(tables, source, origin, &[])
+    };
+    read().map_err(|flaw| source.invalid(flaw))
+}
+
+pub fn is_profile(text: &str) -> bool {
+    // Most files are scenarios, and need not be parsed twice.
+    !text.contains("\n[[step]]\n")
+        && DeTable::parse(text).map(Spanned::into_inner).is_ok_and(|root| {
+            root.contains_key("fault") && root.keys().all(|key| is_profile_key(key.get_ref()))
+        })
+}
+
+fn is_profile_key(key: &str) -> bool {
+    PROFILE_KEYS.contains(&key)
+}
+
+/// Parts the tables of faults from the rest of the file.
+fn split(mut root: Spanned<DeTable<'_>>) -> Result<(ScenarioFile, Tables<'_>), Flaw> {
+    for (key, limit) in [("fault", MAX_FAULTS), ("step", MAX_STEPS)] {
+        let Some(value) = root.get_ref().get(key) else { continue };
+        let list = value.get_ref().as_array();
+        let Some(list) = list.filter(|list| list.iter().all(|item| item.get_ref().is_table()))
+        else {
+            return Err(Flaw::at(value.span().start, format!("write each {key} as [[{key}]]")));
+        };
+        if let Some(extra) = list.get(limit) {
+            let message = format!("a scenario may have at most {limit} {key}s");
+            return Err(Flaw::at(extra.span().start, message));
+        }
+    }
+    let mut tables = Vec::new();
+    if let Some(DeValue::Array(list)) = root.get_mut().remove("fault").map(Spanned::into_inner) {
+        for item in list {
+            if let (span, DeValue::Table(table)) = (item.span(), item.into_inner()) {
+                tables.push(Spanned::new(span, table));
+            }
+        }
+    }
+    Ok((tree::deserialize(root)?, tables))
+}
+
+fn without_faults(file: &ScenarioFile, source: &Source, path: &Path) -> Result<Scenario, Flaw> {
+    let tables = file.step.as_deref().unwrap_or_default();
+    if tables.is_empty() {
+        return Err(Flaw::at(0, "a scenario needs at least one [[step]]"));
+    }
+    let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    let texts = |list| items(list).iter().map(|word: &tree::Word| word.text().into()).collect();
+    let leaks = file.expect.as_ref().and_then(|expect| expect.leaks.as_ref());
+    Ok(Scenario {
+        name: file.name.as_ref().map_or_else(stem, |name| name.text().into()),
+        description: file.description.as_ref().map(|word| word.text().into()),
+        tags: texts(&file.tags),
+        file: Some(path.into()),
+        folder: path.parent().unwrap_or(Path::new("")).into(),
+        seed: file.seed.read(number::unsigned)?,
+        timeout: file.timeout.read(number::interval)?,
+        env: step::environment(file.env.as_ref())?,
+        requires: texts(&file.requires),
+        faults: Vec::new(),
+        steps: step::steps(tables, source)?,
+        leaks: match leaks {
+            Some(word) => Some(source.locate(word.offset, word.read(number::unsigned)?)),
+            None => None,
+        },
+    })
+}
+
+fn faults(
+    tables: Tables<'_>,
+    source: &Source,
+    origin: Origin<'_>,
+    steps: &[Step],
+) -> Result<Vec<Fault>, Flaw> {
+    let mut reader = FaultReader::new(origin, steps);
+    let read = |table: Spanned<DeTable<'_>>| {
+        // The line of `kind` tells a reader more than `[[fault]]` does.
+        let start = table.get_ref().get("kind").map_or(table.span(), Spanned::span).start;
+        Ok(Fault { place: Some(source.place(start)), ..reader.read(table)? })
+    };
+    tables.into_iter().map(read).collect()
+}
+
+/// A `never` with a misspelt id would always hold.
+fn check_fault_ids(scenario: &Scenario) -> Result<(), Invalid> {
+    let ids = || scenario.faults.iter().map(|fault| fault.id.as_str());
+    let known: HashSet<&str> = ids().collect();
+    let expects = scenario.steps.iter().map(|step| &step.expect);
+    for pattern in expects.flat_map(|expect| expect.calls.iter().chain(&expect.never)) {
+        if let Some(id) = pattern.value.fault_id().filter(|id| !known.contains(id)) {
+            return Err(Invalid::at(
+                pattern.place.clone(),
+                vocabulary::unknown("fault", id, ids()),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The id of a step or a fault, which must be fit for lists, words and command lines.
+fn id(word: &str) -> Result<String, String> {
+    let unfit = |c: char| c == ',' || c.is_control();
+    if word.is_empty() || word.len() > 255 || word.contains(unfit) || word.trim() != word {
+        return Err(
+            "an id is 1 to 255 bytes, with no comma, control character or outer blank".into()
+        );
+    }
+    Ok(word.into())
+}
