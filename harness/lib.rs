@@ -7,6 +7,7 @@ pub mod outcome;
 pub mod report;
 pub mod run;
 pub mod scenario;
+pub mod suite;
 pub mod text;
 pub mod vocabulary;
 

@@ -28,7 +28,7 @@ pub struct Options {
 }
 
 /// Whether a run gets its own System V space and /dev/shm.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Isolation {
     /// Namespaces where the machine allows them.
     #[default]
@@ -39,7 +39,7 @@ pub enum Isolation {
 }
 
 /// How calls are intercepted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Backend {
     /// The preloaded shim for each program that loads it, seccomp for the others.
     #[default]

@@ -1,0 +1,99 @@
+//! `shmfault run`. It starts no thread, changes no signal and prints nothing before the command has
+//! started, so that the command inherits what it would have without the tool.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+
+use clap::{Args, ValueHint};
+use shmfault::outcome::{Cause, Ending};
+use shmfault::report::{self, words};
+use shmfault::{Isolation, Options, Outcome, Scenario, run, text};
+
+use crate::args::{self, ProfileArgs, RunArgs, TraceArgs};
+use crate::console;
+use crate::exit::{self, Exit, Stop};
+
+const LEFTOVERS_NAMED: usize = 10;
+
+#[derive(Args)]
+#[command(after_help = "\
+Exit status: the command's own (128+N after signal N); 123 if it succeeded but a
+fault never fired; 124 on timeout; 125 for shmfault's own errors; 126 if the
+command cannot be executed; 127 if it is not found.")]
+pub struct Run {
+    /// Add a fault, such as 'error call=shmget errno=ENOSPC when=2'; repeatable
+    #[arg(long = "fault", value_name = "'KIND KEY=VALUE ...'")]
+    faults: Vec<String>,
+    #[command(flatten)]
+    profiles: ProfileArgs,
+    #[command(flatten)]
+    setup: RunArgs,
+    #[command(flatten)]
+    trace: TraceArgs,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
+
+impl Run {
+    pub fn execute(self) -> Exit {
+        let program = text::line(self.command[0].as_bytes());
+        let mut scenario = Scenario::wrapping(self.command);
+        self.profiles.add_to(&mut scenario)?;
+        self.faults.iter().try_for_each(|words| scenario.add_fault(words)).map_err(Stop::usage)?;
+        let options =
+            Options { transparent: true, trace: self.trace.open()?, ..self.setup.options() };
+        let mut outcome = run::execute(&scenario, &options).map_err(Stop::tool)?;
+
+        let step = outcome.steps.first();
+        let ending = step.ok_or_else(|| Stop::tool(report::describe(&outcome)))?.ending;
+        if let Ending::NotStarted(errno) = ending {
+            // That no fault fired goes without saying.
+            console::say(&format!("cannot run {program}: {}", io::Error::from_raw_os_error(errno)));
+            return Ok(status(ending, &outcome));
+        }
+        // Nothing is expected of how the command ends: its status is passed on.
+        outcome.failures.retain(|failure| failure.cause != Cause::Ending);
+        let remarks = remarks(&outcome, &options, ending);
+        if !remarks.is_empty() {
+            console::say(&remarks.join("\n"));
+        }
+        Ok(status(ending, &outcome))
+    }
+}
+
+fn remarks(outcome: &Outcome, options: &Options, ending: Ending) -> Vec<String> {
+    let mut remarks = Vec::new();
+    if options.isolation == Isolation::Auto && !outcome.isolated {
+        remarks.extend(run::namespaces_refusal().as_deref().map(args::fallback_notice));
+    }
+    if let (Ending::TimedOut, Some(timeout)) = (ending, options.timeout) {
+        remarks.push(format!("timed out after {}", humantime::format_duration(timeout)));
+    }
+    remarks.extend(outcome.faults.iter().filter(|fault| fault.fired > 0).map(words::fired));
+    remarks.extend(outcome.notes.iter().cloned());
+    let leftovers = outcome.leftovers.iter().filter(|leftover| !leftover.planted);
+    if let count @ 1.. = leftovers.clone().count() {
+        let names = words::some_of(leftovers.map(words::leftover), LEFTOVERS_NAMED);
+        remarks.push(format!("removed {}: {names}", words::count(count as u64, "leftover")));
+    }
+    remarks.extend(outcome.seed.map(|seed| format!("replay with --seed {seed}")));
+    if !outcome.failures.is_empty() {
+        let bare = Outcome { failures: outcome.failures.clone(), ..Outcome::default() };
+        remarks.push(report::describe(&bare));
+    }
+    remarks
+}
+
+fn status(ending: Ending, outcome: &Outcome) -> i32 {
+    match ending {
+        Ending::Exited(0) if !outcome.failures.is_empty() => exit::RUN_FAILED,
+        Ending::Exited(status) => status,
+        Ending::Signalled(signal) => exit::signalled(signal),
+        Ending::TimedOut => exit::RUN_TIMED_OUT,
+        Ending::NotStarted(libc::ENOENT) => exit::RUN_NOT_FOUND,
+        Ending::NotStarted(_) => exit::RUN_NOT_EXECUTABLE,
+        Ending::Stopped => exit::RUN_TOOL,
+    }
+}
