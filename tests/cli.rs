@@ -157,8 +157,11 @@ fn a_search_hides_no_broken_scenario() {
         "run = 'true'",
         "not toml",
         "[[fault]]\nkind = 'nonsense'",
+        "[[fault]]\nkind = 'guard'\n[[steps]]\nrun = 'true'",
     ] {
-        Folder::with(&[("a.toml", VALID), ("b.toml", broken)]).expect("check", 2).says("b.toml");
+        let folder = Folder::with(&[("a.toml", VALID), ("b.toml", broken)]);
+        folder.expect("check", 2).says("b.toml");
+        folder.expect("test", 2).says("b.toml");
     }
 }
 

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
 use shmfault::report::{github, words};
-use shmfault::scenario;
 use shmfault::suite::Suite;
 
 use crate::console;
@@ -22,11 +21,7 @@ pub struct Check {
 
 impl Check {
     pub fn execute(self) -> Exit {
-        let mut suite = Suite::load(&self.paths, &[]);
-        let profiles = suite.profile_files.iter();
-        suite
-            .problems
-            .extend(profiles.filter_map(|file| scenario::check_profile(&file.path).err()));
+        let suite = Suite::load(&self.paths, &[]);
         accept(&suite, io::stdout())?;
         let counts = [(suite.len(), "scenario"), (suite.profile_files.len(), "profile")];
         let found = counts.iter().filter(|(count, _)| *count > 0);

@@ -21,7 +21,7 @@ pub struct Suite {
     profiles: Vec<String>,
     /// Why files were refused. A suite with problems should not be run.
     pub problems: Vec<Invalid>,
-    /// Files of faults without steps.
+    /// Valid files of faults without steps.
     pub profile_files: Vec<Source>,
     /// Found by searching, and by their content some other program's.
     pub foreign_files: Vec<PathBuf>,
@@ -62,7 +62,11 @@ impl Suite {
                     kept: (!is_file).then(|| Box::new(scenario)),
                 }),
                 Err(_) if is_file && scenario::is_profile_file(&source.path) => {
-                    suite.profile_files.push(source);
+                    // A scenario with a misspelt `[[step]]` looks like a profile, but is no valid one.
+                    match scenario::check_profile(&source.path) {
+                        Ok(_) => suite.profile_files.push(source),
+                        Err(problem) => suite.problems.push(problem),
+                    }
                 }
                 Err(_) if !source.named && discover::is_foreign(&source.path) => {
                     suite.foreign_files.push(source.path);
