@@ -123,7 +123,9 @@ fn printable(file: &NamedTempFile) -> String {
 fn output_of(command: &mut Command) -> Option<String> {
     let Ok(output) = command.output() else {
         assert!(std::env::var_os("CI").is_none(), "CI needs {:?}", command.get_program());
-        writeln!(std::io::stderr(), "skipped: no {:?}", command.get_program()).unwrap();
+        // The test harness would swallow `eprintln!`.
+        let notice = format!("skipped: no {:?}\n", command.get_program());
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
         return None;
     };
     assert!(output.status.success(), "{output:?}");
