@@ -1,5 +1,28 @@
 //! Reproduce shared-memory and CPU-accounting faults on demand, and judge how programs respond.
+//!
+//! [`Run`] starts a command or a scenario on a simulated machine that misbehaves, and [`Assert`]
+//! checks what came of it. No `shmfault` binary has to be installed.
+//!
+//! ```no_run
+//! use shmfault::Run;
+//!
+//! Run::command("ipcmk")
+//!     .args(["--shmem", "4096"])
+//!     .fault("error call=shmget errno=ENOSPC")
+//!     .assert()
+//!     .exit(1)
+//!     .stderr_contains("No space left on device")
+//!     .fired("error", 1);
+//! ```
+//!
+//! A pass means that the fault was felt. If it never fired, or the program was out of its reach, the
+//! assertion panics and says why. The run's processes and objects are gone when it ends.
+//!
+//! For several steps, use [`Run::file`] or [`Run::toml`] and [`Assert::passed`]. [`Run::outcome`]
+//! gives the whole [`Outcome`] without panicking. Below these lie [`Scenario`], [`Options`] and
+//! [`run::execute`], which the command line uses too.
 
+mod api;
 #[doc(hidden)]
 pub mod model;
 mod options;
@@ -11,6 +34,7 @@ pub mod suite;
 pub mod text;
 pub mod vocabulary;
 
+pub use api::{Assert, Error, Run};
 pub use options::{Backend, Isolation, Options};
 pub use outcome::Outcome;
 pub use scenario::Scenario;

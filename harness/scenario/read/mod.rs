@@ -27,6 +27,7 @@ use super::{Fault, Invalid, Scenario, Step};
 use crate::vocabulary::{self, number};
 
 const MAX_STEPS: usize = 4096;
+const MAX_PROFILES: usize = 64;
 const PROFILE_KEYS: [&str; 3] = ["name", "description", "fault"];
 
 /// Where faults come from.
@@ -46,8 +47,12 @@ pub fn scenario(source: &Source, path: &Path) -> Result<Scenario, Invalid> {
     let folder = scenario.folder.clone();
     let origin = Origin { folder: &folder, profile: None };
     scenario.add_faults(faults(fault_tables, source, origin, &scenario.steps).map_err(invalid)?)?;
-    let mut seen = HashSet::new();
-    for word in items(&file.profile).iter().filter(|word| seen.insert(word.text())) {
+    if let Some(extra) = items(&file.profile).get(MAX_PROFILES) {
+        return Err(invalid(
+            extra.flaw(format!("a file may name at most {MAX_PROFILES} profiles")),
+        ));
+    }
+    for word in items(&file.profile) {
         // An error inside a profile file has its own place.
         scenario.add_profile_from(&folder, word.text()).map_err(|error| match error.place {
             Some(_) => error,

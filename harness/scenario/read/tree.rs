@@ -50,6 +50,8 @@ fn flaw(error: toml::de::Error) -> Flaw {
     let message = match unknown_key.and_then(|rest| rest.rsplit_once("`, expected ")) {
         Some((key, known)) => vocabulary::unknown("key", key, known.split('`').skip(1).step_by(2)),
         None => match message.strip_prefix("invalid ").and_then(|m| m.rsplit_once(", expected ")) {
+            Some((_, "a string")) => "expected a single value here".into(),
+            Some((_, "a map")) => "expected a table here".into(),
             Some((found, expected)) if found.starts_with("type") || found.starts_with("length") => {
                 format!("expected {expected} here")
             }
