@@ -114,6 +114,10 @@ fn mistakes_in_a_file_name_their_line_and_cause() {
         ("\"nattch\"", "\"natch\"", 6, "did you mean `nattch`"),
         ("value", "valeu", 7, "did you mean `value`"),
         ("value", "errno", 7, "`errno` makes no sense for `nattch`"),
+        ("value = -1", "when = 2..5", 7, "needs quotes"),
+        ("value = -1", "mode = 0600", 7, "needs quotes"),
+        ("value = -1", "after = 10s", 7, "quote"),
+        ("value = -1", "when = 3+", 7, "quote"),
         ("-1", "[1]", 7, "expected a single value"),
         ("step = \"restart", "step = \"restrat", 8, "did you mean `restart`"),
         ("step = \"restart", "step = \"2", 8, "runs no program"),
@@ -132,7 +136,7 @@ fn mistakes_in_a_file_name_their_line_and_cause() {
         ("IPC_RMID", "IPC_RMD", 28, "did you mean `IPC_RMID`"),
         ("shmctl cmd", "shmget cmd", 28, "never holds for shmget"),
         ("fault=nattch", "fault=natch", 28, "did you mean `nattch`"),
-        ("leaks = 1", "leaks = ", 31, ""),
+        ("leaks = 1", "leaks = ", 31, "quoted"),
     ] {
         let error = parse(&FULL.replacen(good, bad, 1)).expect_err(bad);
         assert!(line(&error.place) == at && error.message.contains(cause), "{bad}: {error}");

@@ -134,7 +134,7 @@ impl<'de> Deserialize<'de> for Demand {
         match Shape::<_, IgnoredAny, _>::deserialize(from)? {
             Shape::Word(text) => Ok(Demand::Substring(text)),
             Shape::Table(table) => Ok(Demand::Table(table)),
-            Shape::List(_) => Err(serde::de::Error::custom("expected a string or a table here")),
+            Shape::List(_) => Err(serde::de::Error::custom("expected a string or a table")),
         }
     }
 }

@@ -19,9 +19,21 @@ use crate::vocabulary;
 const MAX_DEPTH: usize = 16;
 
 pub fn parse(text: &str) -> Result<Spanned<DeTable<'_>>, Flaw> {
-    let mut root = DeTable::parse(text).map_err(flaw)?;
+    let mut root = DeTable::parse(text).map_err(|error| syntax_flaw(error, text))?;
     root.get_mut().iter_mut().try_for_each(|(_, value)| to_words(value, text, 1))?;
     Ok(root)
+}
+
+/// TOML takes a bare `2..5`, `3+` or `0600` for a broken number, and says only that.
+fn syntax_flaw(error: toml::de::Error, text: &str) -> Flaw {
+    let mut flaw = flaw(error);
+    let before = text.get(..flaw.offset).unwrap_or_default();
+    let start = before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || ".+".contains(c));
+    let is_number = text[start.len()..].starts_with(|c: char| c.is_ascii_digit());
+    if is_number && start.trim_end().ends_with('=') && !flaw.message.contains("quoted") {
+        flaw.message += "; a range, a mode or a value with a unit needs quotes";
+    }
+    flaw
 }
 
 fn to_words<'a>(value: &mut Spanned<DeValue<'a>>, text: &'a str, depth: usize) -> Result<(), Flaw> {
@@ -50,10 +62,10 @@ fn flaw(error: toml::de::Error) -> Flaw {
     let message = match unknown_key.and_then(|rest| rest.rsplit_once("`, expected ")) {
         Some((key, known)) => vocabulary::unknown("key", key, known.split('`').skip(1).step_by(2)),
         None => match message.strip_prefix("invalid ").and_then(|m| m.rsplit_once(", expected ")) {
-            Some((_, "a string")) => "expected a single value here".into(),
-            Some((_, "a map")) => "expected a table here".into(),
+            Some((_, "a string")) => "expected a single value".into(),
+            Some((_, "a map")) => "expected a table".into(),
             Some((found, expected)) if found.starts_with("type") || found.starts_with("length") => {
-                format!("expected {expected} here")
+                format!("expected {expected}")
             }
             _ => message.into(),
         },
