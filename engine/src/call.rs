@@ -1,0 +1,187 @@
+//! One call, in terms that do not depend on the symbol or system call that made it.
+
+use crate::op::Op;
+
+/// Where POSIX shared memory lives.
+pub const SHM_FOLDER: &str = "/dev/shm";
+/// The name of [`SHM_FOLDER`] itself, as an object.
+pub const FOLDER_NAME: &[u8] = b".";
+/// What libc puts before the name of a named semaphore's file.
+pub const SEMAPHORE_PREFIX: &[u8] = b"sem.";
+
+pub const SHM_STAT: i32 = 13;
+pub const SHM_STAT_ANY: i32 = 15;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Call<'a> {
+    pub op: Op,
+    pub object: Object<'a>,
+    pub args: &'a Args,
+}
+
+/// What a call acts on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Object<'a> {
+    /// CPU accounting, or a question about System V as a whole.
+    None,
+    /// Shared memory with no name.
+    Anonymous,
+    /// A path relative to /dev/shm.
+    Name(&'a [u8]),
+    /// Any other file, by its absolute path.
+    Path(&'a [u8]),
+    /// `id` is -1 until a call has found one.
+    Segment { key: i32, id: i32 },
+    Semaphores { key: i32, id: i32 },
+}
+
+/// The numbers of a call. Those that it does not have are zero.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Args {
+    /// See [`crate::op::PROT_SHIFT`].
+    pub flags: u64,
+    /// The size asked for; else, on a segment, the segment's.
+    pub size: u64,
+    pub offset: u64,
+    pub address: u64,
+    /// Of the descriptor's file, or of the file that gets a new name.
+    pub inode: u64,
+    /// The command of `shmctl` and `semctl`, or whose CPU time is asked for.
+    pub cmd: i32,
+    /// The descriptor, if `inode` is set.
+    pub fd: i32,
+}
+
+/// The C type of the structure that a call fills in. The supervisor edits it where it lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Layout {
+    None,
+    Segment,
+    Semaphores,
+    SegmentLimits,
+    SemaphoreLimits,
+    Stat,
+    Statx,
+    Statfs,
+    Statvfs,
+    Sysinfo,
+    /// Up to three doubles.
+    Loadavg,
+    Rusage,
+    Tms,
+    Timespec,
+}
+
+impl Layout {
+    const ALL: [Layout; 14] = {
+        use Layout::*;
+        [
+            None,
+            Segment,
+            Semaphores,
+            SegmentLimits,
+            SemaphoreLimits,
+            Stat,
+            Statx,
+            Statfs,
+            Statvfs,
+            Sysinfo,
+            Loadavg,
+            Rusage,
+            Tms,
+            Timespec,
+        ]
+    };
+
+    /// The layout with this number, which may come from untrusted memory.
+    pub fn from_index(index: u8) -> Layout {
+        Layout::ALL.get(usize::from(index)).copied().unwrap_or(Layout::None)
+    }
+
+    pub const fn size(self) -> usize {
+        match self {
+            Layout::None => 0,
+            Layout::Segment => size_of::<libc::shmid_ds>(),
+            Layout::Semaphores => size_of::<libc::semid_ds>(),
+            Layout::SegmentLimits => size_of::<SegmentLimits>(),
+            Layout::SemaphoreLimits => size_of::<libc::seminfo>(),
+            Layout::Stat => size_of::<libc::stat>(),
+            Layout::Statx => size_of::<libc::statx>(),
+            Layout::Statfs => size_of::<libc::statfs>(),
+            Layout::Statvfs => size_of::<libc::statvfs>(),
+            Layout::Sysinfo => size_of::<libc::sysinfo>(),
+            Layout::Loadavg => size_of::<[f64; 3]>(),
+            Layout::Rusage => size_of::<libc::rusage>(),
+            Layout::Tms => size_of::<libc::tms>(),
+            Layout::Timespec => size_of::<libc::timespec>(),
+        }
+    }
+}
+
+/// Room for a structure of any [`Layout`].
+pub type Answer = [u64; 32];
+
+const _: () = {
+    let mut index = 0;
+    while index < Layout::ALL.len() {
+        assert!(Layout::ALL[index] as usize == index);
+        assert!(Layout::ALL[index].size() <= size_of::<Answer>());
+        index += 1;
+    }
+};
+
+/// `struct shminfo`, which the libc crate lacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct SegmentLimits {
+    pub shmmax: u64,
+    pub shmmin: u64,
+    pub shmmni: u64,
+    pub shmseg: u64,
+    pub shmall: u64,
+    reserved: [u64; 4],
+}
+
+/// Who makes a call.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller<'a> {
+    pub step: u16,
+    /// The file name that the program was started by, and that of the file that really runs:
+    /// `python3` and `python3.11`. An `exe` selector may give either.
+    pub exe: [&'a [u8]; 2],
+}
+
+/// A call's value, or its errno.
+pub type CallResult = Result<i64, i32>;
+
+impl Object<'_> {
+    /// Identifies the object in [`crate::region::Live::own`]. Never zero.
+    #[inline]
+    pub fn fingerprint(&self) -> u64 {
+        let mix = |hash: u64, word: u64| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+        let pair = |key: i32, id: i32| u64::from(key as u32) << 32 | u64::from(id as u32);
+        let hash = match *self {
+            Object::Name(name) => {
+                let (words, tail) = name.as_chunks();
+                let hash = words.iter().fold(1, |hash, word| mix(hash, u64::from_le_bytes(*word)));
+                mix(hash, tail.iter().fold(1, |word, byte| word << 8 | u64::from(*byte)))
+            }
+            Object::Segment { key, id } => mix(mix(2, 0), pair(key, id)),
+            Object::Semaphores { key, id } => mix(mix(3, 0), pair(key, id)),
+            Object::None | Object::Anonymous | Object::Path(_) => 0,
+        };
+        hash | 1
+    }
+
+    /// Whether it is a thing that some program created, and so may belong to someone else.
+    #[inline]
+    pub fn has_owner(&self) -> bool {
+        match *self {
+            Object::Name(name) => !matches!(name, [b'.']),
+            Object::Segment { .. } | Object::Semaphores { .. } => true,
+            Object::None | Object::Anonymous | Object::Path(_) => false,
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The file that every process of a run maps. It holds no pointer and no lock, so a process killed
+//! at any instruction leaves it valid.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use crate::call::Object;
+use crate::mail::Mailbox;
+use crate::plan::{MAX_FAULTS, Plan, Rule};
+use crate::trigger::draw;
+
+/// Names the region to a target, as `STEP:PATH`.
+pub const RUN_VARIABLE: &str = "SHMFAULT_RUN";
+/// Tells the shim to put the program at this path under seccomp, in place of the one that loaded it.
+pub const LAUNCH_VARIABLE: &str = "SHMFAULT_LAUNCH";
+
+/// The parts are aligned for the largest page size, as they are mapped with different rights.
+#[repr(C)]
+pub struct Region {
+    pub plan: Plan,
+    pub live: Live,
+}
+
+/// The part that targets write.
+#[repr(C, align(65536))]
+pub struct Live {
+    /// Set once a process has opened something under /dev/shm. Until then no descriptor can lead there.
+    pub objects_opened: AtomicU32,
+    /// Set once a file stands in for /proc text, so that rewinding has to be watched.
+    pub texts_served: AtomicU32,
+    /// Set once the files in a simulated /dev/shm are larger than it is.
+    pub overcommitted: AtomicU32,
+    /// Set once some object's real status differs from what targets are to see.
+    pub altered: AtomicU32,
+    /// How many calls were recorded as a sample.
+    pub sampled: AtomicU32,
+    pub mailbox: Mailbox,
+    /// Fingerprints of objects that the supervisor has found not to be someone else's.
+    pub own: [AtomicU64; 512],
+    pub tallies: [Tally; MAX_FAULTS],
+}
+
+#[repr(C)]
+pub struct Tally {
+    /// An unconditional rule leaves out the calls that it fired on, to save an atomic addition.
+    pub matched: AtomicU64,
+    pub fired: AtomicU64,
+    pub disabled: AtomicU64,
+    /// Set by the supervisor, which finds it changed if a target wrote over the region.
+    pub seal: AtomicU64,
+}
+
+impl Tally {
+    /// Counts a selected call. If the fault fires on it, the number of times that it has now fired.
+    #[inline(always)]
+    pub fn fire(&self, plan: &Plan, fault: usize, rule: &Rule, now: impl FnOnce() -> u64) -> Option<u64> {
+        (self.is_enabled() && self.is_due(plan, fault, rule, now)).then(|| self.fired.fetch_add(1, Relaxed).wrapping_add(1))
+    }
+
+    #[inline(always)]
+    pub fn is_enabled(&self) -> bool {
+        self.disabled.load(Relaxed) == 0
+    }
+
+    #[inline(always)]
+    fn is_due(&self, plan: &Plan, fault: usize, rule: &Rule, now: impl FnOnce() -> u64) -> bool {
+        if rule.conditional == 0 {
+            return true;
+        }
+        let ordinal = self.matched.fetch_add(1, Relaxed).wrapping_add(1);
+        rule.when.includes(ordinal)
+            && (rule.chance == u64::MAX || draw(plan.head.seed, fault as u64, ordinal) < rule.chance)
+            && (rule.after == 0 || now().wrapping_sub(plan.head.started) >= rule.after)
+    }
+}
+
+impl Live {
+    /// The place in [`Live::own`] for `object`, and what it holds if the object is known to be ours.
+    #[inline]
+    pub fn own_entry(&self, object: &Object) -> (&AtomicU64, u64) {
+        let fingerprint = object.fingerprint();
+        (&self.own[(fingerprint >> 8) as usize % self.own.len()], fingerprint)
+    }
+}

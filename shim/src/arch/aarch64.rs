@@ -1,0 +1,62 @@
+use libc::*;
+
+use super::Words;
+use crate::shapes::{self, Shape};
+
+pub const AUDIT_ARCH: u32 = 0xc000_00b7;
+pub const ELF_MACHINE: u16 = EM_AARCH64;
+
+/// System calls that newer architectures have only in another form. 38 is `renameat`.
+pub const OLD_CALLS: &[(c_long, Shape)] = &[(38, shapes::RENAMEAT)];
+pub const OLD_FORK: Option<c_long> = None;
+
+/// # Safety
+/// That of the system call.
+#[inline(always)]
+pub unsafe fn syscall(number: c_long, words: Words) -> isize {
+    let result;
+    // SAFETY: the caller answers for the call; the kernel changes only x0.
+    unsafe {
+        core::arch::asm!(
+            "svc 0",
+            in("x8") number,
+            inlateout("x0") words[0] => result,
+            in("x1") words[1], in("x2") words[2], in("x3") words[3],
+            in("x4") words[4], in("x5") words[5],
+            options(nostack),
+        );
+    }
+    result
+}
+
+/// See the x86-64 version.
+macro_rules! gather_arguments {
+    ($with:path) => {
+        core::arch::naked_asm!(
+            "stp x29, x30, [sp, #-80]!", "mov x29, sp",
+            "str x1, [sp, #24]", "stp x2, x3, [sp, #32]", "stp x4, x5, [sp, #48]", "stp x6, x7, [sp, #64]",
+            "add x1, sp, #24", "bl {with}",
+            "ldp x29, x30, [sp], #80", "ret",
+            with = sym $with,
+        )
+    };
+}
+pub(crate) use gather_arguments;
+
+// See the x86-64 version.
+#[cfg(feature = "export")]
+core::arch::global_asm!(
+    ".symver dlsym, dlsym@GLIBC_2.17",
+    ".symver dlerror, dlerror@GLIBC_2.17",
+    ".globl memcpy, memset, memcmp, bcmp, strlen",
+    ".hidden memcpy, memset, memcmp, bcmp, strlen",
+    "memcpy: b {copy}",
+    "memset: b {fill}",
+    "bcmp:",
+    "memcmp: b {compare}",
+    "strlen: b {length}",
+    copy = sym crate::preload::builtins::copy,
+    fill = sym crate::preload::builtins::fill,
+    compare = sym crate::preload::builtins::compare,
+    length = sym crate::preload::builtins::length,
+);

@@ -1,0 +1,88 @@
+//! Tells cheaply, mostly with no system call, that a path has nothing to do with the run.
+
+use core::sync::atomic::AtomicU8;
+use core::sync::atomic::Ordering::Relaxed;
+
+use shmfault_engine::call::SHM_FOLDER;
+use shmfault_engine::plan::Features;
+
+use super::pointers;
+use super::run::Run;
+use super::symbol::Real;
+use crate::arch::Words;
+use crate::locate::{below, is_kernel_path};
+use crate::sys;
+use crate::text::Text;
+
+/// What is known of the current folder.
+static FOLDER: AtomicU8 = AtomicU8::new(UNKNOWN);
+const UNKNOWN: u8 = 0;
+const UNRELATED: u8 = 1;
+const RELATED: u8 = 2;
+
+/// A path that a call was given.
+#[derive(Clone, Copy)]
+pub struct Path<'a> {
+    pub bytes: &'a [u8],
+    /// Every way into /dev/shm from outside it spells that folder's name, links aside.
+    pub mentions_shm: bool,
+}
+
+impl<'a> Path<'a> {
+    #[inline(always)]
+    pub fn read(address: usize) -> Option<Path<'a>> {
+        const SHM: u32 = u32::from_be_bytes(*b"shm\0");
+        let (mut last_three, mut mentions_shm) = (0u32, false);
+        let bytes = pointers::scan(address, |byte| {
+            last_three = (last_three | u32::from(byte)) << 8;
+            mentions_shm |= last_three == SHM;
+        })?;
+        Some(Path { bytes, mentions_shm })
+    }
+
+    /// False only if no rule can concern this path, taken from the descriptor `folder`.
+    #[inline(always)]
+    pub fn may_matter(self, run: Run, folder: i32) -> bool {
+        self.mentions_shm
+            || run.has(Features::ANY_PATH | Features::KERNEL_PATHS) && may_be_selected(run, self.bytes)
+            || self.bytes.first() != Some(&b'/') && folder_matters(run, folder)
+    }
+}
+
+fn may_be_selected(run: Run, path: &[u8]) -> bool {
+    run.has(Features::ANY_PATH) || path.split(|byte| *byte == b'/').any(|part| matches!(part, b"proc" | b"sys"))
+}
+
+#[inline(always)]
+fn folder_matters(run: Run, folder: i32) -> bool {
+    match (folder, FOLDER.load(Relaxed)) {
+        (libc::AT_FDCWD, UNKNOWN) => learn_current_folder(),
+        (libc::AT_FDCWD, known) => known == RELATED,
+        _ => open_folder_matters(run, folder),
+    }
+}
+
+#[inline(never)]
+fn open_folder_matters(run: Run, folder: i32) -> bool {
+    run.has(Features::KERNEL_PATHS) || sys::descriptor_status(folder).is_ok_and(|status| status.st_dev == run.plan.head.shm_device)
+}
+
+#[cold]
+fn learn_current_folder() -> bool {
+    let mut path: Text = Text::new();
+    let related = path.current_folder().is_some_and(|path| below(SHM_FOLDER, path.bytes()).is_some() || is_kernel_path(path.bytes()));
+    FOLDER.store(if related { RELATED } else { UNRELATED }, Relaxed);
+    related
+}
+
+/// Also called before an exec, as a vfork child's folder is not its parent's.
+pub fn forget_current_folder() {
+    FOLDER.store(UNKNOWN, Relaxed);
+}
+
+/// The handler of `chdir` and `fchdir`.
+pub fn change_folder(real: Real, words: Words) -> usize {
+    let result = real.call(words);
+    forget_current_folder();
+    result
+}
