@@ -71,7 +71,10 @@ fn build(wrapper: &Path, target: &str, feature: &str) {
     // The outer build's flags, lints and profile (sanitisers, coverage) must not reach the shim.
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
-        if text.ends_with("RUSTFLAGS") || text.starts_with("CARGO_PROFILE_") || text.starts_with("RUSTC_W") {
+        if text.ends_with("RUSTFLAGS")
+            || text.starts_with("CARGO_PROFILE_")
+            || text.starts_with("RUSTC_W")
+        {
             cargo.env_remove(&name);
         }
     }

@@ -23,15 +23,19 @@
 //! [`run::execute`], which the command line uses too.
 
 mod api;
-#[doc(hidden)]
-pub mod model;
+mod kernel;
+mod machine;
+mod model;
 mod options;
 pub mod outcome;
 pub mod report;
 pub mod run;
 pub mod scenario;
+mod seccomp;
 pub mod suite;
+mod supervisor;
 pub mod text;
+mod verdict;
 pub mod vocabulary;
 
 pub use api::{Assert, Error, Run};

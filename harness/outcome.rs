@@ -210,3 +210,38 @@ impl std::fmt::Display for Object {
         }
     }
 }
+
+impl From<shmfault_engine::call::Object<'_>> for Object {
+    fn from(object: shmfault_engine::call::Object) -> Object {
+        use shmfault_engine::call::Object as Seen;
+        match object {
+            Seen::None | Seen::Anonymous => Object::None,
+            Seen::Name(name) => Object::Name(name.to_vec()),
+            Seen::Path(path) => Object::Path(path.to_vec()),
+            Seen::Segment { key, id } => Object::Segment { key, id },
+            Seen::Semaphores { key, id } => Object::Semaphores { key, id },
+        }
+    }
+}
+
+impl Object {
+    pub(crate) fn as_engine(&self) -> shmfault_engine::call::Object<'_> {
+        use shmfault_engine::call::Object as Seen;
+        match *self {
+            Object::None => Seen::None,
+            Object::Name(ref name) => Seen::Name(name),
+            Object::Path(ref path) => Seen::Path(path),
+            Object::Segment { key, id } => Seen::Segment { key, id },
+            Object::Semaphores { key, id } => Seen::Semaphores { key, id },
+        }
+    }
+
+    /// As it displays, but with no id, for an object that may not exist.
+    pub(crate) fn by_name(&self) -> String {
+        match self {
+            Object::Segment { key, .. } => format!("the segment with key {key:#x}"),
+            Object::Semaphores { key, .. } => format!("the semaphore set with key {key:#x}"),
+            other => other.to_string(),
+        }
+    }
+}

@@ -5,7 +5,7 @@ pub fn line(bytes: impl AsRef<[u8]>) -> String {
     escape(bytes.as_ref(), &[])
 }
 
-/// Like [`line`], but line breaks and tabs stay.
+/// Like [`line()`], but line breaks and tabs stay.
 pub fn block(bytes: impl AsRef<[u8]>) -> String {
     escape(bytes.as_ref(), &['\n', '\t'])
 }

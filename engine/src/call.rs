@@ -31,8 +31,14 @@ pub enum Object<'a> {
     /// Any other file, by its absolute path.
     Path(&'a [u8]),
     /// `id` is -1 until a call has found one.
-    Segment { key: i32, id: i32 },
-    Semaphores { key: i32, id: i32 },
+    Segment {
+        key: i32,
+        id: i32,
+    },
+    Semaphores {
+        key: i32,
+        id: i32,
+    },
 }
 
 /// The numbers of a call. Those that it does not have are zero.
@@ -160,7 +166,9 @@ impl Object<'_> {
     /// Identifies the object in [`crate::region::Live::own`]. Never zero.
     #[inline]
     pub fn fingerprint(&self) -> u64 {
-        let mix = |hash: u64, word: u64| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+        let mix = |hash: u64, word: u64| {
+            (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
+        };
         let pair = |key: i32, id: i32| u64::from(key as u32) << 32 | u64::from(id as u32);
         let hash = match *self {
             Object::Name(name) => {

@@ -82,7 +82,9 @@ fn decide(plan: &Plan, live: &Live, backend: &mut impl Backend, call: &Call) -> 
             continue;
         }
         // A call fails only once. A later error still counts the call, so that `when` holds.
-        if decision.errno != 0 && !matches!(rule.action, action::DELAY | action::SIGNAL_BEFORE | action::SIGNAL_AFTER) {
+        if decision.errno != 0
+            && !matches!(rule.action, action::DELAY | action::SIGNAL_BEFORE | action::SIGNAL_AFTER)
+        {
             if tally.is_enabled() {
                 tally.matched.fetch_add(1, Relaxed);
             }
@@ -122,13 +124,21 @@ fn is_perceptible(rule: &Rule, call: &Call) -> bool {
 }
 
 #[inline(always)]
-fn may_fault(plan: &Plan, live: &Live, backend: &mut impl Backend, call: &Call, rule: &Rule) -> bool {
+fn may_fault(
+    plan: &Plan,
+    live: &Live,
+    backend: &mut impl Backend,
+    call: &Call,
+    rule: &Rule,
+) -> bool {
     let features = plan.head.features;
     if !features.has(Features::FOREIGN_OBJECTS) || !call.object.has_owner() {
         return true;
     }
     // Killing a process in the middle of someone else's object could damage that object.
-    if features.has(Features::FAULT_EXISTING) && matches!(rule.action, action::ERROR | action::DELAY) {
+    if features.has(Features::FAULT_EXISTING)
+        && matches!(rule.action, action::ERROR | action::DELAY)
+    {
         return true;
     }
     let (entry, fingerprint) = live.own_entry(&call.object);
@@ -137,7 +147,13 @@ fn may_fault(plan: &Plan, live: &Live, backend: &mut impl Backend, call: &Call, 
 }
 
 #[inline(never)]
-fn carry_out(plan: &Plan, live: &Live, backend: &mut impl Backend, call: &Call, decision: Decision) -> CallResult {
+fn carry_out(
+    plan: &Plan,
+    live: &Live,
+    backend: &mut impl Backend,
+    call: &Call,
+    decision: Decision,
+) -> CallResult {
     if !decision.selected && matches!(call.object, Object::Path(_) | Object::Anonymous) {
         return backend.perform(call, decision.mapping);
     }
@@ -169,8 +185,11 @@ fn carry_out(plan: &Plan, live: &Live, backend: &mut impl Backend, call: &Call, 
             live.objects_opened.store(1, Relaxed);
         }
         result = backend.perform(&call, decision.mapping);
-        if let (Op::Shmget | Op::Semget, Ok(found), Object::Segment { id, .. } | Object::Semaphores { id, .. }) =
-            (call.op, result, &mut call.object)
+        if let (
+            Op::Shmget | Op::Semget,
+            Ok(found),
+            Object::Segment { id, .. } | Object::Semaphores { id, .. },
+        ) = (call.op, result, &mut call.object)
         {
             *id = found as i32;
         }
@@ -186,9 +205,18 @@ fn carry_out(plan: &Plan, live: &Live, backend: &mut impl Backend, call: &Call, 
 }
 
 #[inline(always)]
-fn record(plan: &Plan, live: &Live, backend: &mut impl Backend, call: &Call, result: CallResult, fault: u16) {
+fn record(
+    plan: &Plan,
+    live: &Live,
+    backend: &mut impl Backend,
+    call: &Call,
+    result: CallResult,
+    fault: u16,
+) {
     let all = plan.head.features.has(Features::RECORD_ALL);
-    if (all || live.sampled.load(Relaxed) < SAMPLE) && (fault != NO_FAULT || plan.head.recorded.contains(call.op)) {
+    if (all || live.sampled.load(Relaxed) < SAMPLE)
+        && (fault != NO_FAULT || plan.head.recorded.contains(call.op))
+    {
         if !all {
             live.sampled.fetch_add(1, Relaxed);
         }

@@ -25,6 +25,7 @@ pub struct Plan {
     pub text: [u8; TEXT_SIZE],
 }
 
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Head {
     pub magic: u64,
@@ -32,7 +33,6 @@ pub struct Head {
     /// CLOCK_MONOTONIC, in nanoseconds.
     pub started: u64,
     pub shm_device: u64,
-    pub shm_inode: u64,
     /// The device of the files that stand in for /proc text.
     pub text_device: u64,
     pub supervisor: i32,
@@ -186,7 +186,8 @@ impl Plan {
         self.selects_object(rule, call.object)
             && args.flags & rule.flags_mask == rule.flags
             && args.size >= rule.min_size
-            && (rule.cmds == 0 || rule.cmds.checked_shr(args.cmd as u32).is_some_and(|bit| bit & 1 != 0))
+            && (rule.cmds == 0
+                || rule.cmds.checked_shr(args.cmd as u32).is_some_and(|bit| bit & 1 != 0))
             && (rule.steps.len | rule.exe.text.len == 0 || self.selects_caller(rule, caller))
     }
 
@@ -197,7 +198,9 @@ impl Plan {
         match object {
             Object::None => takes(subject::NONE),
             Object::Anonymous => takes(subject::ANONYMOUS),
-            Object::Name(name) => takes(subject::NAME) && (any || self.selects_name(rule.object, name)),
+            Object::Name(name) => {
+                takes(subject::NAME) && (any || self.selects_name(rule.object, name))
+            }
             Object::Path(path) => takes(subject::PATH) && self.holds(rule.object, &[path]),
             Object::Segment { key, .. } | Object::Semaphores { key, .. } => {
                 takes(subject::ANY_KEY) || takes(subject::ONE_KEY) && key == rule.key

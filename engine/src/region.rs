@@ -45,16 +45,27 @@ pub struct Tally {
     /// An unconditional rule leaves out the calls that it fired on, to save an atomic addition.
     pub matched: AtomicU64,
     pub fired: AtomicU64,
+    /// Zero, [`Tally::OFF_FROM_THE_START`] or [`Tally::SWITCHED_OFF`].
     pub disabled: AtomicU64,
     /// Set by the supervisor, which finds it changed if a target wrote over the region.
     pub seal: AtomicU64,
 }
 
 impl Tally {
+    pub const OFF_FROM_THE_START: u64 = 1;
+    pub const SWITCHED_OFF: u64 = 2;
+
     /// Counts a selected call. If the fault fires on it, the number of times that it has now fired.
     #[inline(always)]
-    pub fn fire(&self, plan: &Plan, fault: usize, rule: &Rule, now: impl FnOnce() -> u64) -> Option<u64> {
-        (self.is_enabled() && self.is_due(plan, fault, rule, now)).then(|| self.fired.fetch_add(1, Relaxed).wrapping_add(1))
+    pub fn fire(
+        &self,
+        plan: &Plan,
+        fault: usize,
+        rule: &Rule,
+        now: impl FnOnce() -> u64,
+    ) -> Option<u64> {
+        (self.is_enabled() && self.is_due(plan, fault, rule, now))
+            .then(|| self.fired.fetch_add(1, Relaxed).wrapping_add(1))
     }
 
     #[inline(always)]
@@ -69,7 +80,8 @@ impl Tally {
         }
         let ordinal = self.matched.fetch_add(1, Relaxed).wrapping_add(1);
         rule.when.includes(ordinal)
-            && (rule.chance == u64::MAX || draw(plan.head.seed, fault as u64, ordinal) < rule.chance)
+            && (rule.chance == u64::MAX
+                || draw(plan.head.seed, fault as u64, ordinal) < rule.chance)
             && (rule.after == 0 || now().wrapping_sub(plan.head.started) >= rule.after)
     }
 }

@@ -32,7 +32,8 @@ pub fn object_at<'a>(plan: &Plan, path: &'a [u8]) -> Option<Object<'a>> {
     match below(SHM_FOLDER, path) {
         Some([]) => Some(Object::Name(FOLDER_NAME)),
         Some([_, name @ ..]) => Some(Object::Name(name)),
-        None => (plan.head.features.has(Features::ANY_PATH) || is_kernel_path(path)).then_some(Object::Path(path)),
+        None => (plan.head.features.has(Features::ANY_PATH) || is_kernel_path(path))
+            .then_some(Object::Path(path)),
     }
 }
 
@@ -69,7 +70,13 @@ impl Locator<'_> {
     }
 
     /// Symbolic links to folders are followed only if `thorough`, as that costs a system call.
-    pub fn path<'t>(&self, folder: i32, path: &[u8], thorough: bool, found: &'t mut Text) -> Option<Object<'t>> {
+    pub fn path<'t>(
+        &self,
+        folder: i32,
+        path: &[u8],
+        thorough: bool,
+        found: &'t mut Text,
+    ) -> Option<Object<'t>> {
         self.absolute(folder, path, found)?;
         if thorough && below(SHM_FOLDER, found.bytes()).is_none() {
             self.follow_links_into_shm(found);
@@ -95,7 +102,12 @@ impl Locator<'_> {
         Some(())
     }
 
-    pub fn descriptor<'t>(&self, fd: i32, args: &mut Args, found: &'t mut Text) -> Option<Object<'t>> {
+    pub fn descriptor<'t>(
+        &self,
+        fd: i32,
+        args: &mut Args,
+        found: &'t mut Text,
+    ) -> Option<Object<'t>> {
         let status = match self.thread {
             None => sys::descriptor_status(fd),
             Some(_) => sys::status(self.link(fd)?.c_str()),

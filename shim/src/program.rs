@@ -30,7 +30,10 @@ pub enum Program {
 impl Program {
     pub fn from_index(index: i32) -> Program {
         use Program::*;
-        [Static, Go, Privileged, Foreign].into_iter().find(|kind| *kind as i32 == index).unwrap_or(Dynamic)
+        [Static, Go, Privileged, Foreign]
+            .into_iter()
+            .find(|kind| *kind as i32 == index)
+            .unwrap_or(Dynamic)
     }
 
     /// What `path` is or, for a script, what its interpreter is.
@@ -88,7 +91,8 @@ fn read_linking(file: usize, interpreter: &mut Text<256>) -> Option<Program> {
     }
     for index in 0..u64::from(header.e_phnum) {
         let offset = header.e_phoff.wrapping_add(index * size_of::<Elf64_Phdr>() as u64);
-        let segment: Elf64_Phdr = start.get(offset as usize..).and_then(read).or_else(|| read_from(file, offset))?;
+        let segment: Elf64_Phdr =
+            start.get(offset as usize..).and_then(read).or_else(|| read_from(file, offset))?;
         if segment.p_type == PT_INTERP {
             return Some(Program::Dynamic);
         }
@@ -97,7 +101,9 @@ fn read_linking(file: usize, interpreter: &mut Text<256>) -> Option<Program> {
 }
 
 fn has_go_section(file: usize, header: &Elf64_Ehdr) -> Option<bool> {
-    let offset = header.e_shoff.checked_add(u64::from(header.e_shstrndx) * size_of::<Elf64_Shdr>() as u64)?;
+    let offset = header
+        .e_shoff
+        .checked_add(u64::from(header.e_shstrndx) * size_of::<Elf64_Shdr>() as u64)?;
     let table: Elf64_Shdr = read_from(file, offset)?;
     let mut names = [0; 1024];
     let len = sys::read_at(file, &mut names, table.sh_offset).ok()?.min(table.sh_size as usize);

@@ -17,6 +17,8 @@ pub struct Request {
     /// For a call that gives a file a new name: the folder's descriptor, and the argument that holds
     /// the path that it has now.
     pub source: Option<(i32, usize)>,
+    /// Whether the first argument is the text of a symbolic link.
+    pub has_link_text: bool,
 }
 
 /// How a call names what it acts on.
@@ -28,7 +30,11 @@ pub enum Subject {
     Machine,
     Anonymous,
     /// The argument `at` is a path, relative to the descriptor `folder`.
-    Path { folder: i32, at: usize, form: PathForm },
+    Path {
+        folder: i32,
+        at: usize,
+        form: PathForm,
+    },
     Descriptor(i32),
     /// The first argument.
     Key,
@@ -65,7 +71,15 @@ impl Request {
     #[inline(always)]
     pub fn new(op: Op, subject: Subject) -> Request {
         let answer = Answer { layout: Layout::None, at: 0, len: 0 };
-        Request { op, subject, args: Args::default(), answer, size_at: None, source: None }
+        Request {
+            op,
+            subject,
+            args: Args::default(),
+            answer,
+            size_at: None,
+            source: None,
+            has_link_text: false,
+        }
     }
 
     /// Takes a C `int`, whose upper half is undefined.

@@ -56,8 +56,8 @@ shapes! { w;
     MKDIR = Mkdir(path(0));
     MKDIRAT = Mkdir(path_at(w, 0));
     MKDTEMP = Mkdir(named(PathForm::Template));
-    SYMLINK = Mkdir(path(1));
-    SYMLINKAT = Mkdir(path_at(w, 1));
+    SYMLINK = Mkdir(path(1)).with_link_text();
+    SYMLINKAT = Mkdir(path_at(w, 1)).with_link_text();
 
     FTRUNCATE = Ftruncate(descriptor(w[0])).size(w[1]);
     TRUNCATE = Ftruncate(path(0)).size(w[1]);
@@ -156,7 +156,8 @@ static PLACES: [u8; 512] = {
     let mut places = [0; 512];
     let mut place = 0;
     while place < CALLS.len() + arch::OLD_CALLS.len() {
-        let (number, _) = if place < CALLS.len() { CALLS[place] } else { arch::OLD_CALLS[place - CALLS.len()] };
+        let (number, _) =
+            if place < CALLS.len() { CALLS[place] } else { arch::OLD_CALLS[place - CALLS.len()] };
         place += 1;
         places[number as usize] = place as u8;
     }
@@ -186,7 +187,8 @@ fn path_at(words: &Words, folder_at: usize) -> Subject {
 
 #[inline(always)]
 fn path_or_descriptor(words: &Words, folder_at: usize, flags: usize) -> Subject {
-    let form = if flags as i32 & AT_EMPTY_PATH == 0 { PathForm::Plain } else { PathForm::MayBeEmpty };
+    let form =
+        if flags as i32 & AT_EMPTY_PATH == 0 { PathForm::Plain } else { PathForm::MayBeEmpty };
     Subject::Path { folder: words[folder_at] as i32, at: folder_at + 1, form }
 }
 
@@ -236,6 +238,12 @@ impl Request {
     #[inline(always)]
     fn from(mut self, folder: usize, at: usize) -> Request {
         self.source = Some((folder as i32, at));
+        self
+    }
+
+    #[inline(always)]
+    fn with_link_text(mut self) -> Request {
+        self.has_link_text = true;
         self
     }
 

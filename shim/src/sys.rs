@@ -71,7 +71,11 @@ pub fn ask(number: c_long) -> i32 {
 /// # Safety
 /// The call must fill in a whole `T` when it succeeds, and do nothing else.
 #[inline(always)]
-pub unsafe fn fetch<T, const N: usize>(number: c_long, mut arguments: [usize; N], index: usize) -> Result<(usize, T)> {
+pub unsafe fn fetch<T, const N: usize>(
+    number: c_long,
+    mut arguments: [usize; N],
+    index: usize,
+) -> Result<(usize, T)> {
     let mut value = MaybeUninit::<T>::uninit();
     arguments[index] = value.as_mut_ptr() as usize;
     // SAFETY: passed on to the caller.
@@ -81,7 +85,8 @@ pub unsafe fn fetch<T, const N: usize>(number: c_long, mut arguments: [usize; N]
 /// The kernel checks `path`, which may be any number.
 pub fn status_at(folder: i32, path: usize, flags: i32) -> Result<stat> {
     // SAFETY: newfstatat fills in a `stat`.
-    unsafe { fetch(SYS_newfstatat, [folder as usize, path, 0, flags as usize], 2) }.map(|(_, status)| status)
+    unsafe { fetch(SYS_newfstatat, [folder as usize, path, 0, flags as usize], 2) }
+        .map(|(_, status)| status)
 }
 
 pub fn status(path: &CStr) -> Result<stat> {
@@ -125,5 +130,7 @@ pub unsafe fn unmap(address: usize, len: usize) {
 /// What was there is lost.
 pub unsafe fn map_over(address: usize, len: usize, prot: i32, fd: usize, offset: usize) -> Result {
     // SAFETY: passed on to the caller.
-    unsafe { call(SYS_mmap, [address, len, prot as usize, (MAP_SHARED | MAP_FIXED) as usize, fd, offset]) }
+    unsafe {
+        call(SYS_mmap, [address, len, prot as usize, (MAP_SHARED | MAP_FIXED) as usize, fd, offset])
+    }
 }

@@ -20,7 +20,9 @@ pub unsafe extern "C" fn fill(to: *mut u8, byte: i32, len: usize) -> *mut u8 {
 
 pub unsafe extern "C" fn compare(left: *const u8, right: *const u8, len: usize) -> i32 {
     // SAFETY: both have `len` bytes.
-    let difference = |index| unsafe { i32::from(left.add(index).read_volatile()) - i32::from(right.add(index).read()) };
+    let difference = |index| unsafe {
+        i32::from(left.add(index).read_volatile()) - i32::from(right.add(index).read())
+    };
     (0..len).map(difference).find(|difference| *difference != 0).unwrap_or(0)
 }
 

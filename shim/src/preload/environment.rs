@@ -55,7 +55,9 @@ impl Environment {
     /// Whether it can be read to its end. The kernel answers one that cannot with EFAULT.
     pub fn is_readable(self) -> bool {
         let mut entries = (0..).map(|index| pointers::word(self.0.wrapping_add(index * WORD)));
-        let last = entries.find(|entry| entry.is_none_or(|entry| entry == 0 || pointers::string(entry).is_none()));
+        let last = entries.find(|entry| {
+            entry.is_none_or(|entry| entry == 0 || pointers::string(entry).is_none())
+        });
         !self.exists() || last == Some(Some(0))
     }
 
@@ -77,7 +79,8 @@ impl Environment {
     pub fn adjusted<R>(self, run: Run, wanted: Wanted, with: impl FnOnce(Environment) -> R) -> R {
         let shim = run.plan.text(run.plan.head.shim);
         // Of several, the loader takes the last.
-        let preloads = self.entries().filter_map(|entry| value_of(entry, PRELOAD)).last().unwrap_or_default();
+        let preloads =
+            self.entries().filter_map(|entry| value_of(entry, PRELOAD)).last().unwrap_or_default();
         if libraries(preloads).any(|library| library == shim) == wanted.shim
             && self.get(RUN_VARIABLE).is_some()
             && self.get(LAUNCH_VARIABLE).or(wanted.launch).is_none()
@@ -87,14 +90,27 @@ impl Environment {
 
         let variable = run.process().variable.bytes();
         let list_len = (self.entries().count() + 4) * WORD;
-        let len = list_len + preloads.len() + shim.len() + variable.len() + wanted.launch.map_or(0, <[u8]>::len) + 64;
+        let len = list_len
+            + preloads.len()
+            + shim.len()
+            + variable.len()
+            + wanted.launch.map_or(0, <[u8]>::len)
+            + 64;
         // The stack serves if it can, as memory mapped by a vfork child would stay in its parent.
         let mut stack = [const { MaybeUninit::<usize>::uninit() }; 512];
-        let mapped = (len > size_of_val(&stack)).then(|| sys::map_new(0, len, libc::PROT_READ | libc::PROT_WRITE));
-        let Ok(start) = mapped.unwrap_or(Ok(stack.as_mut_ptr() as usize)) else { return with(self) };
+        let mapped = (len > size_of_val(&stack))
+            .then(|| sys::map_new(0, len, libc::PROT_READ | libc::PROT_WRITE));
+        let Ok(start) = mapped.unwrap_or(Ok(stack.as_mut_ptr() as usize)) else {
+            return with(self);
+        };
 
-        let mut copy = Copy { next_entry: start as *mut usize, next_byte: (start + list_len) as *mut u8 };
-        let is_ours = |entry| [PRELOAD, RUN_VARIABLE, LAUNCH_VARIABLE].iter().any(|name| value_of(entry, name).is_some());
+        let mut copy =
+            Copy { next_entry: start as *mut usize, next_byte: (start + list_len) as *mut u8 };
+        let is_ours = |entry| {
+            [PRELOAD, RUN_VARIABLE, LAUNCH_VARIABLE]
+                .iter()
+                .any(|name| value_of(entry, name).is_some())
+        };
         self.entries().filter(|entry| !is_ours(entry)).for_each(|entry| copy.keep(entry.as_ptr()));
         let others = libraries(preloads).filter(|library| *library != shim);
         copy.add(PRELOAD, wanted.shim.then_some(shim).into_iter().chain(others));
@@ -130,7 +146,8 @@ impl Copy {
     fn add<'a>(&mut self, name: &str, mut parts: impl Iterator<Item = &'a [u8]>) {
         let Some(first) = parts.next() else { return };
         self.keep(self.next_byte);
-        let value = [name.as_bytes(), b"=", first].into_iter().chain(parts.flat_map(|part| [b":", part]));
+        let value =
+            [name.as_bytes(), b"=", first].into_iter().chain(parts.flat_map(|part| [b":", part]));
         for byte in value.flatten().chain(&[0]) {
             // SAFETY: see the type.
             unsafe {

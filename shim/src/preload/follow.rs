@@ -27,10 +27,12 @@ enum Named {
 }
 
 impl Named {
-    fn find<'t>(self, run: Run, found: &'t mut Text) -> Option<&'t CStr> {
+    fn find(self, run: Run, found: &mut Text) -> Option<&CStr> {
         match self {
             Named::Path(path) => Some(found.push(pointers::string(path)?)?.c_str()),
-            Named::Searched(name) => program::find(pointers::string(name)?, Environment::current().get("PATH"), found),
+            Named::Searched(name) => {
+                program::find(pointers::string(name)?, Environment::current().get("PATH"), found)
+            }
             Named::At(folder, path) => {
                 let path = pointers::string(path)?;
                 if !path.starts_with(b"/") {
@@ -58,7 +60,9 @@ fn announce(run: Run, pid: i32, path: &CStr, program: Program, trap_errno: i32) 
 /// Replaces this process. `words[environment_at]` is the environment.
 fn exec(real: Real, mut words: Words, named: Named, environment_at: usize) -> usize {
     let (environment, mut found) = (Environment(words[environment_at]), Text::new());
-    let Some(run) = Run::current().filter(|_| environment.is_readable()) else { return real.call(words) };
+    let Some(run) = Run::current().filter(|_| environment.is_readable()) else {
+        return real.call(words);
+    };
     let mut shim = !run.has(Features::ALWAYS_TRAP);
     let path = named.find(run, &mut found);
     if let Some(path) = path {
@@ -114,20 +118,27 @@ pub extern "C" fn execle(path: usize, argv: usize) -> usize {
 /// filter is started by way of a small dynamic one, in which the shim takes over: see [`launch`].
 fn spawn(real: Real, mut words: Words, named: Named) -> usize {
     let (environment, mut found, mut own_pid) = (Environment(words[5]), Text::new(), 0);
-    let Some(run) = Run::current().filter(|_| environment.is_readable()) else { return real.call(words) };
+    let Some(run) = Run::current().filter(|_| environment.is_readable()) else {
+        return real.call(words);
+    };
     let path = named.find(run, &mut found);
     let mut program = path.map_or(Program::Dynamic, Program::at);
     let launch = path.filter(|_| needs_trap(run, program)).map(CStr::to_bytes);
     if launch.is_some() {
-        (words[1], program) = (run.plan.text(run.plan.head.launcher).as_ptr() as usize, Program::Dynamic);
+        (words[1], program) =
+            (run.plan.text(run.plan.head.launcher).as_ptr() as usize, Program::Dynamic);
     }
     if words[0] == 0 {
         words[0] = &raw mut own_pid as usize;
     }
-    let result = environment.adjusted(run, Wanted { shim: program != Program::Foreign, launch }, |environment| {
-        words[5] = environment.0;
-        real.call(words)
-    });
+    let result = environment.adjusted(
+        run,
+        Wanted { shim: program != Program::Foreign, launch },
+        |environment| {
+            words[5] = environment.0;
+            real.call(words)
+        },
+    );
     if let (Ok(_), Some(path)) = (Convention::Code.read(result), path) {
         // SAFETY: the real call has stored the child's id there.
         announce(run, unsafe { *(words[0] as *const pid_t) }, path, program, 0);
@@ -145,7 +156,9 @@ pub fn posix_spawnp(real: Real, words: Words) -> usize {
 
 /// The handler of `system` and `popen`, which give the shell this process's own environment.
 pub fn shell(real: Real, words: Words) -> usize {
-    let (Some(run), own) = (Run::current(), Environment::current()) else { return real.call(words) };
+    let (Some(run), own) = (Run::current(), Environment::current()) else {
+        return real.call(words);
+    };
     own.adjusted(run, Wanted { shim: true, launch: None }, |adjusted| {
         if adjusted.0 == own.0 {
             return real.call(words);
@@ -184,11 +197,16 @@ fn own_arguments() -> Option<usize> {
     let memory = sys::map_new(0, 2 * ROOM, PROT_READ | PROT_WRITE).ok()?;
     // SAFETY: the memory is fresh and zeroed, and the two halves do not overlap.
     let (text, argv) = unsafe {
-        let pointers = core::slice::from_raw_parts_mut((memory + ROOM) as *mut usize, ROOM / size_of::<usize>());
+        let pointers = core::slice::from_raw_parts_mut(
+            (memory + ROOM) as *mut usize,
+            ROOM / size_of::<usize>(),
+        );
         (core::slice::from_raw_parts_mut(memory as *mut u8, ROOM), pointers)
     };
     let len = sys::read_at(sys::open(c"/proc/self/cmdline", O_RDONLY).ok()?, text, 0).ok()?;
-    for (pointer, argument) in argv.iter_mut().zip(text.get(..len)?.split_inclusive(|byte| *byte == 0)) {
+    for (pointer, argument) in
+        argv.iter_mut().zip(text.get(..len)?.split_inclusive(|byte| *byte == 0))
+    {
         *pointer = argument.as_ptr() as usize;
     }
     Some(memory + ROOM)

@@ -22,7 +22,11 @@ pub fn seek(real: Real, words: Words) -> usize {
 /// The handler of `fseek`.
 #[inline(always)]
 pub fn seek_stream(real: Real, words: Words) -> usize {
-    if words[1] == 0 && words[2] as i32 == libc::SEEK_SET { rewind(real, words) } else { real.call(words) }
+    if words[1] == 0 && words[2] as i32 == libc::SEEK_SET {
+        rewind(real, words)
+    } else {
+        real.call(words)
+    }
 }
 
 /// The handler of `rewind`.
@@ -60,7 +64,9 @@ fn before_reading_from_start(descriptor: impl FnOnce() -> i32) {
 
 #[inline(never)]
 fn refresh(run: Run, fd: i32) {
-    if sys::descriptor_status(fd).is_ok_and(|status| status.st_dev == run.plan.head.text_device && status.st_nlink == 0) {
+    if sys::descriptor_status(fd)
+        .is_ok_and(|status| status.st_dev == run.plan.head.text_device && status.st_nlink == 0)
+    {
         mail::send(run, Topic::Rewind, |message| message.args.fd = fd);
     }
 }

@@ -37,16 +37,27 @@ pub fn operation(shape: Shape, convention: Convention, real: Real, words: Words)
 }
 
 #[inline(always)]
-pub fn request(run: Run, request: &Request, convention: Convention, real: Real, words: Words) -> usize {
+pub fn request(
+    run: Run,
+    request: &Request,
+    convention: Convention,
+    real: Real,
+    words: Words,
+) -> usize {
     let mut path = Path { bytes: &[], mentions_shm: false };
-    let any_descriptor_matters = || run.live.objects_opened.load(Relaxed) != 0 || run.has(Features::ANY_PATH);
+    let any_descriptor_matters =
+        || run.live.objects_opened.load(Relaxed) != 0 || run.has(Features::ANY_PATH);
     let matters = match request.subject {
         Subject::Unrelated => false,
         Subject::Anonymous => run.has(Features::ANONYMOUS),
         Subject::Descriptor(_) => any_descriptor_matters(),
-        Subject::Address => mappings::may_overlap(request.args.address as usize, request.args.size as usize),
+        Subject::Address => {
+            mappings::may_overlap(request.args.address as usize, request.args.size as usize)
+        }
         Subject::Path { folder, at, form } => match (Path::read(words[at]), form) {
-            (None | Some(Path { bytes: [], .. }), _) => form == PathForm::MayBeEmpty && any_descriptor_matters(),
+            (None | Some(Path { bytes: [], .. }), _) => {
+                form == PathForm::MayBeEmpty && any_descriptor_matters()
+            }
             (Some(read), _) => {
                 path = read;
                 matches!(form, PathForm::Memory | PathForm::Semaphore)
@@ -60,20 +71,39 @@ pub fn request(run: Run, request: &Request, convention: Convention, real: Real, 
 }
 
 #[inline(never)]
-fn related(run: Run, request: &Request, path: Path, convention: Convention, real: Real, words: Words) -> usize {
+fn related(
+    run: Run,
+    request: &Request,
+    path: Path,
+    convention: Convention,
+    real: Real,
+    words: Words,
+) -> usize {
     let (mut args, mut found, mut other_path) = (request.args, Text::new(), Text::new());
     let Some(object) = find(run, request, &words, path, &mut args, &mut found) else {
         return real.call(words);
     };
     let mut hooked = Hooked { run, request, convention, real, words, other_path: &mut other_path };
-    match intercept(&run.plan, &run.live, &mut hooked, &Call { op: request.op, object, args: &args }) {
+    let result =
+        intercept(&run.plan, &run.live, &mut hooked, &Call { op: request.op, object, args: &args });
+    if run.live.overcommitted.load(Relaxed) != 0 {
+        paging::arm_all();
+    }
+    match result {
         Ok(value) => value as usize,
         Err(errno) => convention.fail(errno),
     }
 }
 
 #[inline(always)]
-fn find<'a>(run: Run, request: &Request, words: &Words, path: Path<'a>, args: &mut Args, found: &'a mut Text) -> Option<Object<'a>> {
+fn find<'a>(
+    run: Run,
+    request: &Request,
+    words: &Words,
+    path: Path<'a>,
+    args: &mut Args,
+    found: &'a mut Text,
+) -> Option<Object<'a>> {
     let locator = Locator { plan: &run.plan, thread: None };
     match request.subject {
         Subject::Unrelated => None,
@@ -84,18 +114,28 @@ fn find<'a>(run: Run, request: &Request, words: &Words, path: Path<'a>, args: &m
         Subject::Index(index) => Some(locate::by_id(request.op, index, true, args)),
         Subject::Address => mappings::object_at(request.op, args, found),
         Subject::Descriptor(fd) => locator.descriptor(fd, args, found),
-        Subject::Path { folder, .. } if path.bytes.is_empty() => locator.descriptor(folder, args, found),
+        Subject::Path { folder, .. } if path.bytes.is_empty() => {
+            locator.descriptor(folder, args, found)
+        }
         Subject::Path { form: PathForm::Memory, .. } => posix_name(path.bytes).map(Object::Name),
         Subject::Path { form: PathForm::Semaphore, .. } => {
             Some(Object::Name(found.push(SEMAPHORE_PREFIX)?.push(posix_name(path.bytes)?)?.bytes()))
         }
         Subject::Path { folder, form, .. } => {
-            if let (Some(name), None, PathForm::Plain) = (locate::below(SHM_FOLDER, path.bytes).and_then(posix_name), request.source, form) {
+            if let (Some(name), None, PathForm::Plain) =
+                (locate::below(SHM_FOLDER, path.bytes).and_then(posix_name), request.source, form)
+            {
                 return Some(Object::Name(name));
             }
-            let object = locator.path(folder, path.bytes, path.mentions_shm || request.changes_folder(), found)?;
+            let object = locator.path(
+                folder,
+                path.bytes,
+                path.mentions_shm || request.changes_folder(),
+                found,
+            )?;
             if let Some((folder, at)) = request.source {
-                args.inode = sys::status_at(folder, words[at], AT_SYMLINK_NOFOLLOW).map_or(0, |status| status.st_ino);
+                args.inode = sys::status_at(folder, words[at], AT_SYMLINK_NOFOLLOW)
+                    .map_or(0, |status| status.st_ino);
             }
             Some(object)
         }
@@ -108,7 +148,8 @@ fn posix_name(mut name: &[u8]) -> Option<&[u8]> {
     while let [b'/', rest @ ..] = name {
         name = rest;
     }
-    let is_plain = !matches!(name, [] | [b'.'] | [b'.', b'.']) && name.len() <= 255 && !name.iter().any(|byte| *byte == b'/');
+    let is_plain =
+        !matches!(name, [] | [b'.'] | [b'.', b'.']) && name.len() <= 255 && !name.contains(&b'/');
     is_plain.then_some(name)
 }
 
@@ -144,11 +185,13 @@ impl Backend for Hooked<'_> {
     fn send(&mut self, topic: Topic, call: &Call, result: CallResult, fault: u16) -> Reply {
         let answer = self.request.answer;
         let address = self.words[answer.at % self.words.len()] as *mut u8;
-        let answered = matches!(topic, Topic::After | Topic::Record) && result.is_ok() && !address.is_null();
+        let answered =
+            matches!(topic, Topic::After | Topic::Record) && result.is_ok() && !address.is_null();
         let len = if answered { answer.len.min(answer.layout.size()) } else { 0 };
         let fill = |message: &mut Message| {
             message.set_call(call, result);
-            (message.fault, message.layout) = (fault, if answered { answer.layout as u8 } else { 0 });
+            (message.fault, message.layout) =
+                (fault, if answered { answer.layout as u8 } else { 0 });
             // SAFETY: the real call has just filled in `len` bytes there, and an answer has room.
             unsafe { address.copy_to_nonoverlapping(message.answer.as_mut_ptr().cast(), len) };
         };
@@ -168,11 +211,10 @@ impl Backend for Hooked<'_> {
         let (run, real, convention) = (self.run, self.real, self.convention);
         let mut make = |words| convention.read(real.call(words));
         let result = mapping::perform(run, call, effects, self.words, &mut make);
-        if let (Ok(_), Subject::Path { folder, at, form: PathForm::Template }) = (result, self.request.subject) {
+        if let (Ok(_), Subject::Path { folder, at, form: PathForm::Template }) =
+            (result, self.request.subject)
+        {
             self.report_chosen_name(call, folder, self.words[at]);
-        }
-        if run.live.overcommitted.load(Relaxed) != 0 {
-            paging::arm_all();
         }
         result
     }
@@ -193,9 +235,11 @@ impl Hooked<'_> {
                 }
             }
             // libc translates this error of `unlink`.
-            (Reply::FAIL, Subject::Path { form: PathForm::Memory | PathForm::Semaphore, .. }, _)
-                if reply.value == EPERM.into() =>
-            {
+            (
+                Reply::FAIL,
+                Subject::Path { form: PathForm::Memory | PathForm::Semaphore, .. },
+                _,
+            ) if reply.value == EPERM.into() => {
                 return Reply { value: EACCES.into(), ..reply };
             }
             (Reply::OTHER_KEY, ..) => self.words[0] = reply.value as usize,
@@ -204,7 +248,9 @@ impl Hooked<'_> {
                 // stdio reports a short write with the errno of the write that failed.
                 set_errno(ENOSPC);
             }
-            (Reply::OTHER_SIZE, _, None) => return Reply { fault: reply.fault, ..Reply::fail(ENOSPC) },
+            (Reply::OTHER_SIZE, _, None) => {
+                return Reply { fault: reply.fault, ..Reply::fail(ENOSPC) };
+            }
             _ => {}
         }
         reply
@@ -213,7 +259,8 @@ impl Hooked<'_> {
     #[inline(never)]
     fn report_chosen_name(&mut self, call: &Call, folder: i32, template: usize) -> Option<Reply> {
         let mut found = Text::new();
-        let locator = Locator { plan: &self.run.clone().plan, thread: None };
+        let run = self.run;
+        let locator = Locator { plan: &run.plan, thread: None };
         let object = locator.path(folder, pointers::string(template)?, true, &mut found)?;
         Some(self.send(Topic::Created, &Call { object, ..*call }, Ok(0), NO_FAULT))
     }

@@ -163,14 +163,17 @@ fn open_temporary(real: Real, words: Words) -> usize {
 #[inline(never)]
 fn open_stream(real: Real, words: Words) -> usize {
     use libc::{O_APPEND, O_CREAT, O_EXCL, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY};
-    let (Some(run), Some(mode)) = (Run::watching(Op::Open), pointers::string(words[1])) else { return real.call(words) };
+    let (Some(run), Some(mode)) = (Run::watching(Op::Open), pointers::string(words[1])) else {
+        return real.call(words);
+    };
     let has = |letter| mode.iter().take_while(|byte| **byte != b',').any(|byte| *byte == letter);
     let (access, creation) = match mode.first() {
         Some(b'w') => (O_WRONLY, O_CREAT | O_TRUNC),
         Some(b'a') => (O_WRONLY, O_CREAT | O_APPEND),
         _ => (O_RDONLY, 0),
     };
-    let flags = if has(b'+') { O_RDWR } else { access } | creation | if has(b'x') { O_EXCL } else { 0 };
+    let flags =
+        if has(b'+') { O_RDWR } else { access } | creation | if has(b'x') { O_EXCL } else { 0 };
     handle::request(run, &(OPEN.read)(&[words[0], flags as usize, 0, 0, 0, 0]), Zero, real, words)
 }
 
@@ -181,7 +184,12 @@ fn old_stat(shape: Shape, real: Real, kind: OldStat, words: Words) -> usize {
 }
 
 #[inline(never)]
-fn any_operation(shape: Shape, convention: super::symbol::Convention, real: Real, words: Words) -> usize {
+fn any_operation(
+    shape: Shape,
+    convention: super::symbol::Convention,
+    real: Real,
+    words: Words,
+) -> usize {
     operation(shape, convention, real, words)
 }
 
@@ -202,7 +210,9 @@ fn with_items(words: Words, call: impl FnOnce() -> usize) -> usize {
 fn write_stream(real: Real, words: Words) -> usize {
     let len = words[1].saturating_mul(words[2]);
     with_items(words, || {
-        let Some(run) = Run::watching(Op::Write).filter(|_| len != 0) else { return real.call(words) };
+        let Some(run) = Run::watching(Op::Write).filter(|_| len != 0) else {
+            return real.call(words);
+        };
         let mut request = (WRITE.read)(&[fresh::descriptor_of(words[3]) as usize, 0, len, 0, 0, 0]);
         request.size_at = request.size_at.filter(|_| words[1] == 1);
         handle::request(run, &request, Zero, real, words)
@@ -210,11 +220,21 @@ fn write_stream(real: Real, words: Words) -> usize {
 }
 
 #[cfg_attr(feature = "export", unsafe(no_mangle))]
-pub unsafe extern "C" fn syscall(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> usize {
+pub unsafe extern "C" fn syscall(
+    number: c_long,
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    f: usize,
+) -> usize {
     let (real, words) = (Real::SystemCall(number), [a, b, c, d, e, f]);
     match (number, shapes::of_system_call(number)) {
         (libc::SYS_openat2, _) => match Run::watching(Op::Open).zip(pointers::word(c)) {
-            Some((run, flags)) => handle::request(run, &(OPENAT.read)(&[a, b, flags, 0, 0, 0]), Long, real, words),
+            Some((run, flags)) => {
+                handle::request(run, &(OPENAT.read)(&[a, b, flags, 0, 0, 0]), Long, real, words)
+            }
             None => real.call(words),
         },
         (_, Some(shape)) => any_operation(shape, Long, real, words),

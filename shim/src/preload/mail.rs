@@ -19,7 +19,12 @@ pub fn send(run: Run, topic: Topic, fill: impl FnOnce(&mut Message)) -> Reply {
 
 /// Like [`send`], but `read` sees the whole answered message. `None` for a note, or if the
 /// supervisor is gone.
-pub fn exchange<R>(run: Run, topic: Topic, fill: impl FnOnce(&mut Message), read: impl FnOnce(&Message) -> R) -> Option<R> {
+pub fn exchange<R>(
+    run: Run,
+    topic: Topic,
+    fill: impl FnOnce(&mut Message),
+    read: impl FnOnce(&Message) -> R,
+) -> Option<R> {
     // A handler that never returns would keep a slot for as long as its thread lives.
     let mut mask = 0;
     let _ = sys::swap_signal_mask(&u64::MAX, &mut mask);
@@ -50,7 +55,8 @@ fn claim(run: Run, topic: Topic) -> Option<(usize, i32)> {
     };
     // SAFETY: the slot is this thread's.
     let message = unsafe { &mut *mailbox.message(slot) };
-    (message.topic, message.fault, message.reply, message.layout) = (topic as u8, NO_FAULT, Reply::NOTHING, 0);
+    (message.topic, message.fault, message.reply, message.layout) =
+        (topic as u8, NO_FAULT, Reply::NOTHING, 0);
     (message.pid, message.tid, message.time) = (sys::ask(libc::SYS_getpid), tid, sys::now());
     (message.step, message.exe) = (run.process().step, run.process().exe);
     Some((slot, tid))

@@ -47,7 +47,9 @@ fn map(run: Run, call: &Call, effects: Mapping, mut words: Words, make: Make) ->
 
     // Overruns go in strides as large as the structures that are mapped.
     let guard_len = if effects.guard { len.clamp(1 << 20, 256 << 20) } else { 0 };
-    let reserved = (effects.guard && asked == 0 && len != 0).then(|| sys::map_new(0, len.saturating_add(guard_len), PROT_NONE).ok()).flatten();
+    let reserved = (effects.guard && asked == 0 && len != 0)
+        .then(|| sys::map_new(0, len.saturating_add(guard_len), PROT_NONE).ok())
+        .flatten();
     let mut result = Err(0);
     if let Some(reserved) = reserved {
         let mut placed = words;
@@ -62,7 +64,8 @@ fn map(run: Run, call: &Call, effects: Mapping, mut words: Words, make: Make) ->
     let is_guarded = result.is_ok();
     // Huge pages need an alignment that the reservation may lack, so the call gets its own choice.
     let real_base = result.or_else(|_| make(words))? as usize;
-    let is_guarded = is_guarded || effects.guard && sys::map_new(real_base + len, guard_len, PROT_NONE).is_ok();
+    let is_guarded =
+        is_guarded || effects.guard && sys::map_new(real_base + len, guard_len, PROT_NONE).is_ok();
 
     let mut base = real_base;
     let mut added = (base + len, base + len + if is_guarded { guard_len } else { 0 });
@@ -84,8 +87,23 @@ fn map(run: Run, call: &Call, effects: Mapping, mut words: Words, make: Make) ->
         _ => return Ok(base as i64),
     };
     let is_paged = run.has(Features::PAGING) && !name.is_empty() && effects.bus_from.is_none();
-    let facts = Facts { base, real_base, added, segment, inode: call.args.inode, offset: call.args.offset, prot };
-    if mappings::add(base..base + len, facts, name, if is_paged { paging::UNARMED } else { paging::EXEMPT }).is_none() {
+    let facts = Facts {
+        base,
+        real_base,
+        added,
+        segment,
+        inode: call.args.inode,
+        offset: call.args.offset,
+        prot,
+    };
+    if mappings::add(
+        base..base + len,
+        facts,
+        name,
+        if is_paged { paging::UNARMED } else { paging::EXEMPT },
+    )
+    .is_none()
+    {
         mail::send(run, Topic::TooManyMappings, |_| {});
     }
     Ok(base as i64)
@@ -153,8 +171,11 @@ pub fn before_replacing(address: usize, len: usize) {
 /// The handler of `mremap`, which moves a mapping's entry along with it.
 pub fn remap(real: Real, words: Words) -> usize {
     pointers::forget();
-    let is_whole = |entry: &&Entry| entry.range() == (words[0]..words[0].saturating_add(whole_pages(words[1])));
-    let known = mappings::may_overlap(words[0], words[1]).then(|| mappings::overlapping(words[0], words[1]).find(is_whole));
+    let is_whole = |entry: &&Entry| {
+        entry.range() == (words[0]..words[0].saturating_add(whole_pages(words[1])))
+    };
+    let known = mappings::may_overlap(words[0], words[1])
+        .then(|| mappings::overlapping(words[0], words[1]).find(is_whole));
     let Some(entry) = known.flatten() else { return real.call(words) };
     let state = paging::exempt_for_now(entry);
     let moved = real.call(words);
@@ -162,7 +183,12 @@ pub fn remap(real: Real, words: Words) -> usize {
         let facts = entry.facts();
         let range = moved..moved + whole_pages(words[2]);
         let name = if facts.segment.is_some() { &[] } else { entry.name() };
-        mappings::add(range, Facts { base: moved, real_base: moved, added: (0, 0), ..facts }, name, state);
+        mappings::add(
+            range,
+            Facts { base: moved, real_base: moved, added: (0, 0), ..facts },
+            name,
+            state,
+        );
         entry.free();
         release_added(facts);
     }

@@ -78,7 +78,8 @@ impl Entry {
     }
 
     pub fn name(&self) -> &[u8] {
-        let index = (self as *const Entry as usize - TABLE.entries.as_ptr() as usize) / size_of::<Entry>();
+        let index =
+            (self as *const Entry as usize - TABLE.entries.as_ptr() as usize) / size_of::<Entry>();
         // SAFETY: see `Table`.
         until_nul(unsafe { &*TABLE.names[index % CAPACITY].get() })
     }
@@ -86,7 +87,10 @@ impl Entry {
 
 /// `None` if the table is full.
 pub fn add(range: Range<usize>, facts: Facts, name: &[u8], paging: u32) -> Option<()> {
-    let reserve = |entry: &Entry| entry.end.load(Relaxed) == 0 && entry.end.compare_exchange(0, RESERVED, Acquire, Relaxed).is_ok();
+    let reserve = |entry: &Entry| {
+        entry.end.load(Relaxed) == 0
+            && entry.end.compare_exchange(0, RESERVED, Acquire, Relaxed).is_ok()
+    };
     let (index, entry) = TABLE.entries.iter().enumerate().find(|(_, entry)| reserve(entry))?;
     // SAFETY: this thread has reserved the entry.
     unsafe { *entry.facts.get() = facts };

@@ -68,7 +68,8 @@ fn protect_absent_pages(entry: &Entry) {
     for start in range.clone().step_by(present.len() * page) {
         let pages = ((range.end - start) / page).min(present.len());
         // SAFETY: mincore writes one byte a page.
-        let _ = unsafe { sys::call(SYS_mincore, [start, pages * page, present.as_mut_ptr() as usize]) };
+        let _ =
+            unsafe { sys::call(SYS_mincore, [start, pages * page, present.as_mut_ptr() as usize]) };
         let mut address = start;
         for alike in present[..pages].chunk_by(|left, right| left & 1 == right & 1) {
             if alike[0] & 1 == 0 {
@@ -99,7 +100,8 @@ fn armed_at(address: usize) -> Option<&'static Entry> {
 fn grant(run: Run, entry: &Entry, address: usize) -> bool {
     let (facts, address) = (entry.facts(), address & !(page_size() - 1));
     let reply = mail::send(run, Topic::Page, |message| {
-        (message.args.inode, message.args.offset) = (facts.inode, facts.offset + (address - facts.base) as u64);
+        (message.args.inode, message.args.offset) =
+            (facts.inode, facts.offset + (address - facts.base) as u64);
     });
     let granted = reply.verdict == Reply::PROCEED;
     if granted {
@@ -172,8 +174,11 @@ fn pass_on(signal: i32, info: *mut siginfo_t, context: *mut c_void) {
         }
         let itself = if action.sa_flags & SA_NODEFER == 0 { 1 << (SIGSEGV - 1) } else { 0 };
         let blocked = *(&raw const action.sa_mask).cast::<u64>() | itself;
-        let _ = sys::call(SYS_rt_sigprocmask, [SIG_BLOCK as usize, &raw const blocked as usize, 0, 8]);
-        core::mem::transmute::<usize, extern "C" fn(i32, *mut siginfo_t, *mut c_void)>(action.sa_sigaction)(signal, info, context);
+        let _ =
+            sys::call(SYS_rt_sigprocmask, [SIG_BLOCK as usize, &raw const blocked as usize, 0, 8]);
+        core::mem::transmute::<usize, extern "C" fn(i32, *mut siginfo_t, *mut c_void)>(
+            action.sa_sigaction,
+        )(signal, info, context);
     }
 }
 
@@ -222,9 +227,12 @@ pub fn prepare_buffer(address: usize, len: usize) {
 #[inline(never)]
 fn grant_range(address: usize, len: usize) -> Option<()> {
     let (run, page) = (Run::current()?, page_size());
-    for entry in mappings::overlapping(address, len).filter(|entry| entry.paging.load(Acquire) == ARMED) {
+    for entry in
+        mappings::overlapping(address, len).filter(|entry| entry.paging.load(Acquire) == ARMED)
+    {
         let range = entry.range();
-        let pages = (address & !(page - 1)).max(range.start)..address.saturating_add(len).min(range.end);
+        let pages =
+            (address & !(page - 1)).max(range.start)..address.saturating_add(len).min(range.end);
         pages.step_by(page).all(|address| grant(run, entry, address)).then_some(())?;
     }
     Some(())

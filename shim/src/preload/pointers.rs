@@ -57,11 +57,14 @@ pub fn scan<'a>(address: usize, mut visit: impl FnMut(u8)) -> Option<&'a [u8]> {
         let page_end = (at | (SMALLEST_PAGE - 1)).wrapping_add(1);
         while at != page_end {
             // SAFETY: the page is readable.
-            match unsafe { *(at as *const u8) } {
+            let byte = unsafe { *(at as *const u8) };
+            if byte == 0 {
                 // SAFETY: all of these bytes have been read.
-                0 => return Some(unsafe { core::slice::from_raw_parts(address as *const u8, at - address) }),
-                byte => visit(byte),
+                return Some(unsafe {
+                    core::slice::from_raw_parts(address as *const u8, at - address)
+                });
             }
+            visit(byte);
             at += 1;
         }
     }
@@ -70,7 +73,8 @@ pub fn scan<'a>(address: usize, mut visit: impl FnMut(u8)) -> Option<&'a [u8]> {
 
 /// The word at `address`, if it can be read.
 pub fn word(address: usize) -> Option<usize> {
-    let readable = is_readable(address) && is_readable(address.checked_add(size_of::<usize>() - 1)?);
+    let readable =
+        is_readable(address) && is_readable(address.checked_add(size_of::<usize>() - 1)?);
     // SAFETY: both ends are readable.
     readable.then(|| unsafe { (address as *const usize).read_unaligned() })
 }

@@ -44,13 +44,15 @@ impl<'a> Path<'a> {
     #[inline(always)]
     pub fn may_matter(self, run: Run, folder: i32) -> bool {
         self.mentions_shm
-            || run.has(Features::ANY_PATH | Features::KERNEL_PATHS) && may_be_selected(run, self.bytes)
+            || run.has(Features::ANY_PATH | Features::KERNEL_PATHS)
+                && may_be_selected(run, self.bytes)
             || self.bytes.first() != Some(&b'/') && folder_matters(run, folder)
     }
 }
 
 fn may_be_selected(run: Run, path: &[u8]) -> bool {
-    run.has(Features::ANY_PATH) || path.split(|byte| *byte == b'/').any(|part| matches!(part, b"proc" | b"sys"))
+    run.has(Features::ANY_PATH)
+        || path.split(|byte| *byte == b'/').any(|part| matches!(part, b"proc" | b"sys"))
 }
 
 #[inline(always)]
@@ -64,13 +66,17 @@ fn folder_matters(run: Run, folder: i32) -> bool {
 
 #[inline(never)]
 fn open_folder_matters(run: Run, folder: i32) -> bool {
-    run.has(Features::KERNEL_PATHS) || sys::descriptor_status(folder).is_ok_and(|status| status.st_dev == run.plan.head.shm_device)
+    run.has(Features::KERNEL_PATHS)
+        || sys::descriptor_status(folder)
+            .is_ok_and(|status| status.st_dev == run.plan.head.shm_device)
 }
 
 #[cold]
 fn learn_current_folder() -> bool {
     let mut path: Text = Text::new();
-    let related = path.current_folder().is_some_and(|path| below(SHM_FOLDER, path.bytes()).is_some() || is_kernel_path(path.bytes()));
+    let related = path.current_folder().is_some_and(|path| {
+        below(SHM_FOLDER, path.bytes()).is_some() || is_kernel_path(path.bytes())
+    });
     FOLDER.store(if related { RELATED } else { UNRELATED }, Relaxed);
     related
 }

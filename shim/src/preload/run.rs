@@ -34,10 +34,23 @@ struct WhileJoining<T>(UnsafeCell<T>);
 unsafe impl<T> Sync for WhileJoining<T> {}
 
 /// The region is mapped over this. Inside the shim's own image it lies behind read-only code, where
-/// a target's overrun cannot land, and its address is known when the shim is linked.
-static REGION: WhileJoining<MaybeUninit<Region>> = WhileJoining(UnsafeCell::new(MaybeUninit::uninit()));
-static PROCESS: WhileJoining<Process> =
-    WhileJoining(UnsafeCell::new(Process { step: 0, exe: [[0; 64]; 2], exe_len: [0; 2], variable: Text::new() }));
+/// a target's overrun cannot land. It has room to spare, as not every loader aligns beyond a page.
+static RESERVED: WhileJoining<[MaybeUninit<u8>; size_of::<Region>() + align_of::<Region>()]> =
+    WhileJoining(UnsafeCell::new(
+        [MaybeUninit::uninit(); size_of::<Region>() + align_of::<Region>()],
+    ));
+
+#[inline(always)]
+fn region_address() -> usize {
+    (RESERVED.0.get() as usize).next_multiple_of(align_of::<Region>())
+}
+
+static PROCESS: WhileJoining<Process> = WhileJoining(UnsafeCell::new(Process {
+    step: 0,
+    exe: [[0; 64]; 2],
+    exe_len: [0; 2],
+    variable: Text::new(),
+}));
 
 pub struct Process {
     pub step: u16,
@@ -58,7 +71,7 @@ impl core::ops::Deref for Run {
     #[inline(always)]
     fn deref(&self) -> &'static Region {
         // SAFETY: the region is mapped for good, and any bytes are a valid one.
-        unsafe { (*REGION.0.get()).assume_init_ref() }
+        unsafe { &*(region_address() as *const Region) }
     }
 }
 
@@ -137,15 +150,24 @@ fn attach(variable: &[u8]) -> Option<()> {
     let process = unsafe { &mut *PROCESS.0.get() };
     process.variable.push(variable)?;
     let mut parts = variable.splitn(2, |byte| *byte == b':');
-    process.step = parts.next()?.iter().fold(0, |step, digit| step.wrapping_mul(10).wrapping_add(u16::from(digit & 15)));
+    process.step = parts
+        .next()?
+        .iter()
+        .fold(0, |step, digit| step.wrapping_mul(10).wrapping_add(u16::from(digit & 15)));
 
     let mut path: Text = Text::new();
     let file = sys::open(path.push(parts.next()?)?.c_str(), O_RDWR).ok()?;
-    let (address, live) = (REGION.0.get() as usize, offset_of!(Region, live));
-    // SAFETY: `REGION` is reserved for this, and is page-aligned in both parts.
+    let (address, live) = (region_address(), offset_of!(Region, live));
+    // SAFETY: the memory is reserved for this, and both parts are page-aligned.
     let mapped = unsafe {
         sys::map_over(address, live, PROT_READ, file, 0).and_then(|_| {
-            sys::map_over(address + live, size_of::<Region>() - live, PROT_READ | PROT_WRITE, file, live)
+            sys::map_over(
+                address + live,
+                size_of::<Region>() - live,
+                PROT_READ | PROT_WRITE,
+                file,
+                live,
+            )
         })
     };
     let _ = sys::close(file);

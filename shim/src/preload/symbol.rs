@@ -54,7 +54,8 @@ impl Symbol {
         match self.address.load(Relaxed) {
             0 => call_unresolved(self, &[a, b, c, d, e, f]),
             address => {
-                type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
+                type Function =
+                    unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
                 // SAFETY: the hook passes on its own arguments; see `Words`.
                 unsafe { core::mem::transmute::<usize, Function>(address)(a, b, c, d, e, f) }
             }
@@ -94,11 +95,16 @@ impl Real {
             Real::Function(symbol) => symbol.call(words),
             Real::SystemCall(number) => system_call(number, words),
             Real::Versioned(symbol, _) if symbol.is_resolved() => symbol.call(words),
-            Real::Versioned(_, OldStat::Descriptor) => system_call(libc::SYS_fstat, [a, b, 0, 0, 0, 0]),
-            Real::Versioned(_, OldStat::Path(flags)) => {
-                system_call(libc::SYS_newfstatat, [libc::AT_FDCWD as usize, a, b, flags as usize, 0, 0])
+            Real::Versioned(_, OldStat::Descriptor) => {
+                system_call(libc::SYS_fstat, [a, b, 0, 0, 0, 0])
             }
-            Real::Versioned(_, OldStat::At) => system_call(libc::SYS_newfstatat, [a, b, c, d, 0, 0]),
+            Real::Versioned(_, OldStat::Path(flags)) => system_call(
+                libc::SYS_newfstatat,
+                [libc::AT_FDCWD as usize, a, b, flags as usize, 0, 0],
+            ),
+            Real::Versioned(_, OldStat::At) => {
+                system_call(libc::SYS_newfstatat, [a, b, c, d, 0, 0])
+            }
         }
     }
 }

@@ -1,0 +1,88 @@
+//! Other processes, from /proc.
+
+use std::fs;
+use std::time::Duration;
+
+/// A process and its parent.
+#[derive(Clone, Copy, Debug)]
+pub struct Descendant {
+    pub pid: i32,
+    pub parent: i32,
+}
+
+pub fn own_pid() -> i32 {
+    std::process::id() as i32
+}
+
+/// Everything below this process, parents before their children.
+pub fn descendants() -> Vec<Descendant> {
+    let mut found = children(own_pid());
+    let mut next = 0;
+    while let Some(parent) = found.get(next) {
+        found.extend(children(parent.pid));
+        next += 1;
+    }
+    found
+}
+
+fn children(parent: i32) -> Vec<Descendant> {
+    let mut found = Vec::new();
+    for thread in fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten() {
+        let list = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+        found.extend(
+            list.split_whitespace()
+                .filter_map(|pid| Some(Descendant { pid: pid.parse().ok()?, parent })),
+        );
+    }
+    found
+}
+
+/// Sends `signal` to a process or, if `pid` is negative, to a group. Zero only checks.
+pub fn signal(pid: i32, signal: i32) -> Result<(), i32> {
+    shmfault_shim::sys::kill(pid, signal).map(drop)
+}
+
+/// Whether there is such a process or thread. A zombie counts.
+pub fn exists(id: i32) -> bool {
+    id > 0 && signal(id, 0) != Err(libc::ESRCH)
+}
+
+/// The text of /proc/ID/status.
+pub struct Status(String);
+
+impl Status {
+    pub fn of(id: i32) -> Option<Status> {
+        Some(Status(
+            String::from_utf8_lossy(&fs::read(format!("/proc/{id}/status")).ok()?).into_owned(),
+        ))
+    }
+
+    /// The numbers on the line `name`.
+    pub fn numbers(&self, name: &str, radix: u32) -> impl Iterator<Item = u64> {
+        let line = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        line.unwrap_or_default()
+            .split_whitespace()
+            .filter_map(move |word| u64::from_str_radix(word, radix).ok())
+    }
+
+    /// The effective user and group.
+    pub fn owner(&self) -> Option<(u32, u32)> {
+        Some((self.numbers("Uid", 10).nth(1)? as u32, self.numbers("Gid", 10).nth(1)? as u32))
+    }
+}
+
+/// When a process or thread began, since boot.
+pub fn start_time(id: i32) -> Option<Duration> {
+    let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
+    let after_name = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
+    let ticks: u64 = after_name.split_whitespace().nth(19)?.parse().ok()?;
+    Some(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()))
+}
+
+/// The value that a process's environment had for `name` at its start, unless it wrote over that.
+pub fn variable(pid: i32, name: &str) -> Option<Vec<u8>> {
+    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let mut entries = environment.split(|byte| *byte == 0);
+    entries
+        .find_map(|entry| Some(entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?.to_vec()))
+}

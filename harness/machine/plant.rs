@@ -1,0 +1,471 @@
+//! `stale`, and `collide` with a stranger: real objects that are there before the target looks.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::hash::{DefaultHasher, Hasher};
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use libc::{IPC_CREAT, IPC_EXCL, IPC_PRIVATE};
+use rustix::fs::FlockOperation;
+use shmfault_engine::call::{FOLDER_NAME, Object};
+use shmfault_engine::glob;
+use shmfault_engine::op::Op;
+
+use super::ledger::Owned;
+use super::{Asked, Machine};
+use crate::kernel::system_v::{self, Attached, SHM_DEST};
+use crate::kernel::{page_size, process, shm_folder};
+use crate::outcome::{self, Leftover};
+use crate::scenario::{Effect, Key, Planted};
+
+/// The conventional id of `nobody`.
+const OTHER_USER: u32 = 65534;
+/// A program that tries a new name after each leftover would otherwise fill the machine.
+const MOST_PLANTS: usize = 10_000;
+
+#[derive(Default)]
+pub struct Plants {
+    standing: HashMap<Owned, Plant>,
+    /// The names and keys for which each fault has had its turn.
+    tried: HashSet<(usize, u64)>,
+    strangers: Vec<Stranger>,
+    dead_pid: Option<i32>,
+}
+
+struct Plant {
+    fault: usize,
+    spec: &'static Planted,
+    identity: Option<(u64, u64)>,
+    /// Whether it has been given its owner, which depends on who finds it.
+    has_owner: bool,
+    is_met: bool,
+    /// The other user whom it only seems to belong to, when it cannot really be given away.
+    pretended_owner: Option<u32>,
+}
+
+/// Another program's live object.
+struct Stranger {
+    fault: usize,
+    owned: Owned,
+    shown: outcome::Object,
+    hold: Hold,
+    digest: u64,
+}
+
+enum Hold {
+    /// Locked, as a program that guards its object would have it.
+    File(File),
+    Segment(Attached),
+    Semaphores,
+}
+
+impl Hold {
+    fn digest(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        match self {
+            Hold::File(file) => {
+                let (mut file, mut chunk) = (file, vec![0; 64 << 10]);
+                let _ = file.rewind();
+                while let Ok(len @ 1..) = file.read(&mut chunk) {
+                    hasher.write(&chunk[..len]);
+                }
+            }
+            Hold::Segment(attached) => hasher.write(attached.bytes()),
+            Hold::Semaphores => {}
+        }
+        hasher.finish()
+    }
+}
+
+fn spec_of(effect: &'static Effect) -> Option<&'static Planted> {
+    if let Effect::Stale(spec) | Effect::Stranger(spec) = effect { Some(spec) } else { None }
+}
+
+/// Stands for a name or a key, whatever id it has at the moment.
+fn label(object: Object) -> u64 {
+    match object {
+        Object::Segment { key, .. } => Object::Segment { key, id: -1 },
+        Object::Semaphores { key, .. } => Object::Semaphores { key, id: -1 },
+        other => other,
+    }
+    .fingerprint()
+}
+
+impl Machine {
+    fn planting_faults(&self) -> Vec<(usize, &'static Planted)> {
+        let faults = self.faults.of_kind("stale").chain(self.faults.of_kind("collide"));
+        faults.filter_map(|(fault, effect)| Some((fault, spec_of(effect)?))).collect()
+    }
+
+    /// Plants the objects with literal names and keys that are due before `step`.
+    pub fn plant_before(&mut self, step: usize) {
+        for (fault, spec) in self.planting_faults() {
+            let selector = &self.faults.all[fault].selector;
+            if self.faults.rule(fault).conditional != 0
+                || selector.steps.iter().min().is_some_and(|first| *first > step)
+            {
+                continue;
+            }
+            let object = match (&selector.name, selector.key) {
+                (Some(name), _) if !name.negated && glob::is_literal(name.pattern.as_bytes()) => {
+                    Object::Name(name.pattern.as_bytes())
+                }
+                (_, Some(Key::Is(key))) if selector.ops.contains(Op::Shmget) => {
+                    Object::Segment { key, id: -1 }
+                }
+                (_, Some(Key::Is(key))) => Object::Semaphores { key, id: -1 },
+                _ => continue,
+            };
+            let is_in_subfolder = matches!(object, Object::Name(name) if name.contains(&b'/'));
+            if !is_in_subfolder
+                && self.may_change(object)
+                && self.is_vacant(object)
+                && self.plants.tried.insert((fault, label(object)))
+            {
+                self.plant(fault, spec, object, 0);
+            }
+        }
+    }
+
+    fn is_vacant(&self, object: Object) -> bool {
+        let is_private = matches!(
+            object,
+            Object::Segment { key: IPC_PRIVATE, .. } | Object::Semaphores { key: IPC_PRIVATE, .. }
+        );
+        object.has_owner() && !is_private && Owned::find(object).is_none()
+    }
+
+    /// Plants what a pattern asks for at a name's first use, and counts the calls that find a plant.
+    pub(super) fn meet_planted(&mut self, asked: Asked) {
+        let object = asked.call.object;
+        if object == Object::Name(FOLDER_NAME) {
+            if asked.call.op == Op::Open {
+                self.list_planted(asked, |owned| matches!(owned, Owned::Name(_)));
+            }
+            return;
+        }
+        for (fault, spec) in self.planting_faults() {
+            if !self.is_first_use(fault, asked) || !self.may_change(object) {
+                continue;
+            }
+            self.plants.tried.insert((fault, label(object)));
+            if self.is_vacant(object) && self.faults.fire(fault) {
+                if let Some(plant) = self.plant(fault, spec, object, asked.call.args.size) {
+                    plant.is_met = true;
+                }
+            }
+        }
+        if let Some(owned) =
+            (!self.plants.standing.is_empty()).then(|| Owned::find(object)).flatten()
+        {
+            let owned = self.enlarge(asked, &owned).unwrap_or(owned);
+            self.meet(asked, &owned);
+        }
+    }
+
+    fn is_first_use(&self, fault: usize, asked: Asked) -> bool {
+        let (rule, call) = (self.faults.rule(fault), asked.call);
+        // A leftover is there for a program that looks or tidies up before it opens, too.
+        let looks_first = matches!(call.op, Op::Unlink | Op::Fstat | Op::Access)
+            && rule.ops.contains(Op::Open)
+            && !asked.is_by_handle();
+        (rule.ops.contains(call.op) || looks_first && rule.flags_mask == 0)
+            && self.faults.plan.selects(rule, &call, &asked.caller)
+            && !self.plants.tried.contains(&(fault, label(call.object)))
+    }
+
+    /// A listing has shown the plants that `is_listed` accepts.
+    pub(super) fn list_planted(&mut self, asked: Asked, is_listed: impl Fn(&Owned) -> bool) {
+        for owned in self
+            .plants
+            .standing
+            .keys()
+            .filter(|owned| is_listed(owned))
+            .cloned()
+            .collect::<Vec<_>>()
+        {
+            self.meet(asked, &owned);
+        }
+    }
+
+    pub(super) fn meet(&mut self, asked: Asked, owned: &Owned) {
+        let Some(plant) =
+            self.plants.standing.get_mut(owned).filter(|plant| plant.identity == owned.identity())
+        else {
+            return;
+        };
+        if !self.faults.plan.selects_caller(self.faults.rule(plant.fault), &asked.caller) {
+            return;
+        }
+        if !std::mem::replace(&mut plant.is_met, true) {
+            self.faults.met(plant.fault);
+        }
+        self.faults.mark(plant.fault);
+        if !std::mem::replace(&mut plant.has_owner, true) {
+            // It is the leftover of whichever user finds it, unless it is to be another's.
+            let Some(finder) = process::Status::of(asked.tid).and_then(|status| status.owner())
+            else {
+                return;
+            };
+            let other = if finder.0 == OTHER_USER { OTHER_USER - 1 } else { OTHER_USER };
+            let owner = if plant.spec.other_owner { (other, other) } else { finder };
+            if give(owned, owner).is_err() && plant.spec.other_owner {
+                plant.pretended_owner = Some(other);
+            }
+            self.disguises.set_owner(owned.clone(), owner);
+        }
+    }
+
+    /// A leftover of the target's own would be large enough for it. So one that was planted with no
+    /// size given, before any call said what is wanted, is planted again.
+    fn enlarge(&mut self, asked: Asked, owned: &Owned) -> Option<Owned> {
+        let plant = self
+            .plants
+            .standing
+            .get(owned)
+            .filter(|plant| plant.spec.size.is_none() && plant.spec.bytes.from.is_empty())?;
+        let (fault, spec, wanted) = (plant.fault, plant.spec, asked.call.args.size);
+        if plant.is_met
+            || !matches!(asked.call.op, Op::Shmget | Op::Semget)
+            || owned.describe()?.size >= wanted
+        {
+            return None;
+        }
+        self.plants.strangers.retain(|stranger| stranger.owned != *owned);
+        owned.remove().ok()?;
+        self.plant(fault, spec, asked.call.object, wanted)?;
+        Owned::find(asked.call.object)
+    }
+
+    fn plant(
+        &mut self,
+        fault: usize,
+        spec: &'static Planted,
+        object: Object,
+        wanted: u64,
+    ) -> Option<&mut Plant> {
+        if self.plants.standing.len() >= MOST_PLANTS {
+            let advice = "if the program tries a new name each time, add `when=1`";
+            self.report_trouble(
+                fault,
+                format!("it has planted {MOST_PLANTS} objects, which is the limit; {advice}"),
+            );
+            return None;
+        }
+        let planted = self.create(fault, spec, object, wanted);
+        let shown = outcome::Object::from(object);
+        let (owned, hold) = planted
+            .map_err(|error| {
+                self.report_trouble(fault, format!("cannot plant {}: {error}", shown.by_name()))
+            })
+            .ok()?;
+        if matches!(self.faults.all[fault].effect, Effect::Stranger(_)) {
+            if let Hold::File(file) = &hold {
+                let _ = rustix::fs::flock(file, FlockOperation::NonBlockingLockShared);
+                let _ = rustix::fs::fcntl_lock(file, FlockOperation::NonBlockingLockShared);
+            }
+            let shown = owned.describe().map_or(shown, |described| described.object);
+            self.plants.strangers.push(Stranger {
+                fault,
+                owned: owned.clone(),
+                shown,
+                digest: hold.digest(),
+                hold,
+            });
+        } else if let Owned::Segment(id) = owned {
+            let creator = self.plants.dead_pid();
+            self.disguises.set_creator(id, creator);
+        }
+        self.faults.set_altered();
+        let plant = Plant {
+            fault,
+            spec,
+            identity: owned.identity(),
+            has_owner: false,
+            is_met: false,
+            pretended_owner: None,
+        };
+        Some(self.plants.standing.entry(owned).insert_entry(plant).into_mut())
+    }
+
+    fn create(
+        &mut self,
+        fault: usize,
+        spec: &Planted,
+        object: Object,
+        wanted: u64,
+    ) -> io::Result<(Owned, Hold)> {
+        let (bytes, mode) = (&spec.bytes, spec.mode.unwrap_or(0o600));
+        let usual =
+            if wanted != 0 && !matches!(object, Object::Name(_)) { wanted } else { page_size() };
+        let size =
+            spec.size.unwrap_or(if bytes.from.is_empty() { usual } else { 0 }.max(bytes.extent()));
+        let ordinal = self.plants.standing.len() as u64;
+        let seed = || self.faults.draw(fault, ordinal);
+        match object {
+            Object::Name(name) => {
+                let (file, owned) = (shm_folder::create(name, mode)?, Owned::Name(name.to_vec()));
+                self.ledger.claim(owned.clone());
+                file.set_len(size)?;
+                bytes.write(size, true, seed, |bytes, offset| file.write_all_at(bytes, offset))?;
+                self.budget.iter_mut().for_each(|budget| budget.include(&file));
+                Ok((owned, Hold::File(file)))
+            }
+            Object::Segment { key, .. } => {
+                let id = system_v::get_segment(key, size.max(1), IPC_CREAT | IPC_EXCL | 0o600)?;
+                self.ledger.claim(Owned::Segment(id));
+                let attached = Attached::new(id, 0)?;
+                bytes.write(size, true, seed, |bytes, offset| {
+                    attached.write_at(bytes, offset);
+                    Ok(())
+                })?;
+                let mut status = system_v::segment(id).ok_or(io::ErrorKind::NotFound)?;
+                status.shm_perm.mode = mode as _;
+                system_v::set_segment(id, status)?;
+                Ok((Owned::Segment(id), Hold::Segment(attached)))
+            }
+            Object::Semaphores { key, .. } => {
+                let id = system_v::get_semaphores(
+                    key,
+                    spec.size.unwrap_or(wanted).max(1),
+                    IPC_CREAT | IPC_EXCL | mode as i32 & 0o777,
+                )?;
+                self.ledger.claim(Owned::Semaphores(id));
+                Ok((Owned::Semaphores(id), Hold::Semaphores))
+            }
+            _ => Err(io::ErrorKind::InvalidInput.into()),
+        }
+    }
+
+    /// The error that another user's object would give, where the kernel sees our own.
+    pub(super) fn refusal_by_owner(&mut self, asked: Asked) -> Option<i32> {
+        let owned = self
+            .plants
+            .standing
+            .values()
+            .any(|plant| plant.pretended_owner.is_some())
+            .then(|| Owned::find(asked.call.object))??;
+        let plant = self.plants.standing.get(&owned).filter(|plant| {
+            plant.pretended_owner.is_some() && plant.identity == owned.identity()
+        })?;
+        let is_root = process::Status::of(asked.tid)?.owner()?.0 == 0;
+        (!is_root).then(|| refusal_to_others(asked, plant.spec.mode.unwrap_or(0o600)))?
+    }
+
+    /// The strangers' objects that the run harmed: the fault, the object and what was done.
+    pub fn clobbered(&self) -> Vec<(usize, outcome::Object, &'static str)> {
+        let harm = |stranger: &Stranger| {
+            let is_gone = match (&stranger.owned, &stranger.hold) {
+                (Owned::Name(name), Hold::File(file)) => {
+                    shm_folder::status(name).map(|status| status.ino())
+                        != file.metadata().ok().map(|status| status.ino())
+                }
+                (Owned::Segment(id), _) => {
+                    system_v::segment(*id).is_none_or(|status| status.shm_perm.mode & SHM_DEST != 0)
+                }
+                (owned, _) => owned.identity().is_none(),
+            };
+            if is_gone {
+                Some("removed")
+            } else {
+                (stranger.hold.digest() != stranger.digest).then_some("changed")
+            }
+        };
+        self.plants
+            .strangers
+            .iter()
+            .filter_map(|stranger| Some((stranger.fault, stranger.shown.clone(), harm(stranger)?)))
+            .collect()
+    }
+
+    /// The run's objects, but for the strangers' ones.
+    pub fn leftovers(&self) -> Vec<Leftover> {
+        let mut leftovers = Vec::new();
+        for owned in self.ledger.objects() {
+            let plant =
+                self.plants.standing.get(&owned).filter(|plant| plant.identity == owned.identity());
+            if plant
+                .is_none_or(|plant| matches!(self.faults.all[plant.fault].effect, Effect::Stale(_)))
+            {
+                leftovers.extend(
+                    owned
+                        .describe()
+                        .map(|leftover| Leftover { planted: plant.is_some(), ..leftover }),
+                );
+            }
+        }
+        leftovers.sort_by(|left, right| left.object.cmp(&right.object));
+        leftovers
+    }
+}
+
+impl Plants {
+    /// An id that nothing has: that of a thread that has ended.
+    fn dead_pid(&mut self) -> i32 {
+        *self.dead_pid.get_or_insert_with(|| {
+            let (sender, receiver) = std::sync::mpsc::channel();
+            let _ = crate::kernel::thread::spawn(move || {
+                _ = sender.send(rustix::thread::gettid().as_raw_nonzero().get())
+            });
+            let tid = receiver.recv().unwrap_or(i32::MAX);
+            while process::exists(tid) {
+                std::thread::yield_now();
+            }
+            tid
+        })
+    }
+}
+
+/// Really changes the owner. Only root can give away a file, and only for root does it take from a
+/// System V object's creator the rights that go with that.
+fn give(owned: &Owned, (uid, gid): (u32, u32)) -> io::Result<()> {
+    if !rustix::process::geteuid().is_root() {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    match *owned {
+        Owned::Name(ref name) => shm_folder::change_owner(name, uid, gid),
+        Owned::Segment(id) => {
+            let mut status = system_v::segment(id).ok_or(io::ErrorKind::NotFound)?;
+            (status.shm_perm.uid, status.shm_perm.gid) = (uid, gid);
+            system_v::set_segment(id, status)
+        }
+        Owned::Semaphores(id) => {
+            let mut status = system_v::semaphores(id).ok_or(io::ErrorKind::NotFound)?;
+            (status.sem_perm.uid, status.sem_perm.gid) = (uid, gid);
+            system_v::set_semaphores(id, status)
+        }
+    }
+}
+
+/// What the kernel says to a caller who is neither the owner nor in the group of an object.
+fn refusal_to_others(asked: Asked, mode: u32) -> Option<i32> {
+    const READ: u32 = 4;
+    const WRITE: u32 = 2;
+    let (flags, cmd) = (asked.call.args.flags as u32, asked.call.args.cmd);
+    let has_all = |wanted: i32| flags & wanted as u32 == wanted as u32;
+    let needs = match asked.call.op {
+        _ if asked.is_by_handle() => 0,
+        Op::Open if has_all(libc::O_CREAT | libc::O_EXCL) || has_all(libc::O_PATH) => 0,
+        Op::Open => {
+            [READ, WRITE, READ | WRITE, READ | WRITE][flags as usize & 3]
+                | if has_all(libc::O_TRUNC) { WRITE } else { 0 }
+        }
+        Op::Access => flags & 7,
+        Op::Ftruncate | Op::Semop => WRITE,
+        // /dev/shm is sticky.
+        Op::Unlink | Op::Rename => return Some(libc::EPERM),
+        Op::Shmget | Op::Semget if has_all(IPC_CREAT | IPC_EXCL) => 0,
+        Op::Shmget | Op::Semget => (flags >> 6 | flags >> 3 | flags) & 7,
+        Op::Shmat => READ | if has_all(libc::SHM_RDONLY) { 0 } else { WRITE },
+        Op::Shmctl | Op::Semctl if matches!(cmd, libc::IPC_RMID | libc::IPC_SET) => {
+            return Some(libc::EPERM);
+        }
+        Op::Shmctl if cmd == shmfault_engine::call::SHM_STAT_ANY => 0,
+        Op::Semctl if cmd == libc::SEM_STAT_ANY => 0,
+        Op::Semctl if matches!(cmd, libc::SETVAL | libc::SETALL) => WRITE,
+        Op::Shmctl | Op::Semctl => READ,
+        _ => 0,
+    };
+    (needs & !mode != 0).then_some(libc::EACCES)
+}

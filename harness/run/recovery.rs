@@ -1,0 +1,57 @@
+//! Cleans up after a run whose supervisor died.
+
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{FlockOperation, flock};
+use shmfault_engine::region::RUN_VARIABLE;
+
+use super::folder;
+use crate::kernel::{maps, process, shm_folder};
+use crate::machine::ledger::Ledger;
+
+/// How long a process may take to die before the rest is cleaned up regardless.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub fn after_dead_runs() {
+    folder::all().for_each(|path| after(&path, FlockOperation::NonBlockingLockExclusive));
+}
+
+/// Ends the processes and removes the objects and the folder of the run at `path`, if the folder's
+/// lock can be had.
+pub fn after(path: &Path, locking: FlockOperation) {
+    let Some(_lock) = File::open(path).ok().filter(|lock| flock(lock, locking).is_ok()) else {
+        return;
+    };
+    let deadline = Instant::now() + PATIENCE;
+    while kill_members(path) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    if let Some(mut ledger) = Ledger::recover(&path.join(folder::LEDGER)) {
+        ledger.close();
+        ledger.remove_all();
+    }
+    let _ = shm_folder::remove_all(path);
+}
+
+/// Whether there were any. A member has the run's region mapped, or was started with its name.
+fn kill_members(path: &Path) -> bool {
+    let region = path.join(folder::REGION_PREFIX);
+    let mentions =
+        |text: Vec<u8>| memchr::memmem::find(&text, region.as_os_str().as_bytes()).is_some();
+    let pids = fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let has_shim = |pid| {
+        memchr::memmem::find(&maps::text(pid), path.join("shim.so").as_os_str().as_bytes())
+            .is_some()
+    };
+    let members = pids.filter(|pid| {
+        process::variable(*pid, RUN_VARIABLE).is_some_and(mentions) || has_shim(*pid)
+    });
+    members.filter(|pid| process::signal(*pid, libc::SIGKILL).is_ok()).count() > 0
+}

@@ -1,0 +1,332 @@
+//! Starts a step's program, with the shim or under seccomp.
+
+use std::ffi::{CString, OsStr, OsString, c_char, c_void};
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use libc::*;
+use rustix::pipe::PipeFlags;
+use rustix::process::{Resource, Rlimit};
+use shmfault_engine::plan::{Features, Plan};
+use shmfault_engine::region::{LAUNCH_VARIABLE, RUN_VARIABLE};
+use shmfault_shim::program::{self, Program as Kind};
+use shmfault_shim::sys;
+use shmfault_shim::text::Text;
+
+use crate::kernel::signals::Signals;
+use crate::kernel::{check, process};
+use crate::run::job::{Job, User};
+use crate::scenario::Program;
+
+const SCRATCH_VARIABLE: &str = "SHMFAULT_TMP";
+
+/// What the supervisor changed in itself, and a program gets back as the harness had it.
+#[derive(Clone, Copy)]
+pub struct Inheritance {
+    pub mask: Signals,
+    pub group: i32,
+    pub ignores_children: bool,
+    pub open_files: Rlimit,
+    pub umask: u32,
+}
+
+pub struct Started {
+    pub pid: i32,
+    /// Standard output and standard error, unless the run is transparent.
+    pub pipes: [Option<File>; 2],
+    /// The file that was executed, and what it is.
+    pub path: Vec<u8>,
+    pub kind: Kind,
+}
+
+/// Why a program did not start: the errno, and what was being done.
+pub struct NotStarted(pub i32, pub String);
+
+/// `word` with `$SHMFAULT_TMP` replaced, as no shell sees it.
+pub fn expand(job: &Job, word: &OsStr) -> OsString {
+    let mut word = word.as_bytes().to_vec();
+    for spelling in [format!("${{{SCRATCH_VARIABLE}}}"), format!("${SCRATCH_VARIABLE}")]
+        .iter()
+        .filter(|_| !job.options.transparent)
+    {
+        for at in memchr::memmem::rfind_iter(&word.clone(), spelling) {
+            word.splice(at..at + spelling.len(), job.folder.scratch().into_os_string().into_vec());
+        }
+    }
+    OsString::from_vec(word)
+}
+
+/// Where a step starts. It is empty for the current folder.
+pub fn folder_of(job: &Job, program: &Program) -> PathBuf {
+    let cwd = program.cwd.as_ref().map(|cwd| expand(job, cwd.as_os_str()));
+    cwd.map_or(job.scenario.folder.clone(), |cwd| job.scenario.folder.join(cwd))
+}
+
+struct Environment(Vec<(OsString, OsString)>);
+
+impl Environment {
+    fn of(job: &Job, program: &Program, user: Option<&User>) -> Environment {
+        let mut environment = Environment(job.environment.clone());
+        for (name, value) in user
+            .into_iter()
+            .flat_map(|user| &user.environment)
+            .chain(&job.scenario.env)
+            .chain(&program.env)
+        {
+            environment.set(name, expand(job, value));
+        }
+        if !job.options.transparent {
+            environment.set(SCRATCH_VARIABLE, job.folder.scratch());
+        }
+        if let (Some(folder), Some(search)) = (&job.options.tool_folder, environment.get("PATH")) {
+            environment.set("PATH", [search, folder.as_os_str()].join(OsStr::new(":")));
+        }
+        environment
+    }
+
+    fn get(&self, name: &str) -> Option<&OsStr> {
+        self.0.iter().find(|(other, _)| other == name).map(|(_, value)| value.as_os_str())
+    }
+
+    fn set(&mut self, name: impl AsRef<OsStr>, value: impl Into<OsString>) {
+        self.0.retain(|(other, _)| other != name.as_ref());
+        self.0.push((name.as_ref().into(), value.into()));
+    }
+}
+
+fn c_string(bytes: impl Into<Vec<u8>>) -> Result<CString, NotStarted> {
+    CString::new(bytes).map_err(|_| NotStarted(EINVAL, "pass a NUL byte to a program".into()))
+}
+
+fn pointers(strings: &[CString]) -> Vec<*const c_char> {
+    strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
+}
+
+/// The file that `name` stands for, as `env` would find it from `folder`.
+fn find(name: &OsStr, search: Option<&OsStr>, folder: &Path) -> Result<PathBuf, i32> {
+    if name.as_bytes().contains(&b'/') {
+        return Ok(name.into());
+    }
+    let places = || {
+        std::env::split_paths(search.unwrap_or("/bin:/usr/bin".as_ref()))
+            .map(|place| place.join(name))
+    };
+    let is_runnable = |path: &PathBuf| {
+        Text::<4096>::new()
+            .push(folder.join(path).as_os_str().as_bytes())
+            .is_some_and(|path| program::is_runnable(path.c_str()))
+    };
+    places().find(is_runnable).ok_or_else(|| {
+        if !name.is_empty() && places().any(|path| folder.join(path).is_file()) {
+            EACCES
+        } else {
+            ENOENT
+        }
+    })
+}
+
+pub fn start(
+    job: &Job,
+    plan: &Plan,
+    step: usize,
+    program: &Program,
+    inheritance: Inheritance,
+) -> Result<Started, NotStarted> {
+    let user = program.user.as_deref().and_then(|name| job.users.get(name));
+    let (mut environment, folder) = (Environment::of(job, program, user), folder_of(job, program));
+    let argv: Vec<OsString> = program.argv.iter().map(|word| expand(job, word)).collect();
+    let running = format!("run {}", crate::text::line(argv[0].as_bytes()));
+    let path = find(&argv[0], environment.get("PATH"), &folder)
+        .map_err(|errno| NotStarted(errno, running.clone()))?;
+    let from_here = c_string(folder.join(&path).into_os_string().into_vec())?;
+
+    let mut kind = Kind::at(&from_here);
+    let features = plan.head.features;
+    let needs_trap = features.has(Features::ALWAYS_TRAP)
+        || kind.bypasses_libc() && !features.has(Features::NEVER_TRAP);
+    let mut executed = path.clone().into_os_string().into_vec();
+    if needs_trap && program::is_runnable(&from_here) {
+        environment.set(LAUNCH_VARIABLE, &path);
+        (executed, kind) = (plan.text(plan.head.launcher).to_vec(), Kind::Dynamic);
+    }
+    if kind != Kind::Foreign {
+        let shim = job.folder.shim().into_os_string();
+        let preloads = environment
+            .get("LD_PRELOAD")
+            .map_or(shim.clone(), |others| [&shim, others].join(OsStr::new(":")));
+        environment.set("LD_PRELOAD", preloads);
+    }
+    environment.set(
+        RUN_VARIABLE,
+        [format!("{step}:").as_ref(), job.folder.region().as_os_str()].join(OsStr::new("")),
+    );
+
+    let streams =
+        (!job.options.transparent).then(|| Streams::new(program.stdin.as_deref())).transpose();
+    let streams = streams.map_err(|error| {
+        NotStarted(error.raw_os_error().unwrap_or(EIO), "make the step's pipes".into())
+    })?;
+    let argv =
+        argv.into_iter().map(|word| c_string(word.into_vec())).collect::<Result<Vec<_>, _>>()?;
+    let entries = environment
+        .0
+        .iter()
+        .map(|(name, value)| c_string([name.as_bytes(), b"=", value.as_bytes()].concat()));
+    let (entries, executed) = (entries.collect::<Result<Vec<_>, _>>()?, c_string(executed)?);
+    let mut child = Child {
+        path: &executed,
+        argv: pointers(&argv),
+        shell_argv: [c"sh".as_ptr(), executed.as_ptr()]
+            .into_iter()
+            .chain(pointers(&argv[1..]))
+            .collect(),
+        environment: pointers(&entries),
+        folder: c_string(folder.as_os_str().as_bytes())?,
+        streams: streams.as_ref().map(|streams| streams.theirs.each_ref().map(AsRawFd::as_raw_fd)),
+        user,
+        inheritance,
+        supervisor: process::own_pid(),
+        failure: None,
+    };
+    let pid = child.run().map_err(|error| {
+        NotStarted(error.raw_os_error().unwrap_or(EIO), "start a process".into())
+    })?;
+    match child.failure {
+        None => Ok(Started {
+            pid,
+            pipes: streams.map_or([None, None], |streams| streams.ours.map(Some)),
+            path: path.into_os_string().into_vec(),
+            kind,
+        }),
+        Some((errno, Stage::Folder)) => Err(NotStarted(
+            errno,
+            format!("enter {}", crate::text::line(folder.as_os_str().as_bytes())),
+        )),
+        Some((errno, Stage::User)) => Err(NotStarted(errno, "change user".into())),
+        Some((errno, Stage::Program)) => Err(NotStarted(errno, running)),
+    }
+}
+
+struct Streams {
+    theirs: [OwnedFd; 3],
+    ours: [File; 2],
+}
+
+impl Streams {
+    fn new(input: Option<&[u8]>) -> io::Result<Streams> {
+        let stdin = match input {
+            None => File::open("/dev/null")?,
+            Some(input) => {
+                let mut file =
+                    File::from(rustix::fs::memfd_create("stdin", rustix::fs::MemfdFlags::CLOEXEC)?);
+                file.write_all(input).and_then(|()| file.rewind()).map(|()| file)?
+            }
+        };
+        let pipe = || {
+            let (ours, theirs) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+            rustix::io::ioctl_fionbio(&ours, true)?;
+            // So that a step of another user can open /dev/stdout.
+            rustix::fs::fchmod(&theirs, rustix::fs::Mode::from(0o666))?;
+            io::Result::Ok((File::from(ours), theirs))
+        };
+        let (stdout, stderr) = (pipe()?, pipe()?);
+        Ok(Streams { theirs: [stdin.into(), stdout.1, stderr.1], ours: [stdout.0, stderr.0] })
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Folder,
+    User,
+    Program,
+}
+
+/// All that the child needs. It shares the supervisor's memory until its exec, which spares a copy
+/// of the page tables and of the supervisor's attaches, so it only makes system calls.
+struct Child<'a> {
+    path: &'a CString,
+    argv: Vec<*const c_char>,
+    /// For a file that the kernel cannot execute, which is then taken for a script.
+    shell_argv: Vec<*const c_char>,
+    environment: Vec<*const c_char>,
+    folder: CString,
+    streams: Option<[i32; 3]>,
+    user: Option<&'a User>,
+    inheritance: Inheritance,
+    supervisor: i32,
+    failure: Option<(i32, Stage)>,
+}
+
+impl Child<'_> {
+    fn run(&mut self) -> io::Result<i32> {
+        extern "C" fn entry(child: *mut c_void) -> i32 {
+            // SAFETY: the thread that lent it is suspended until this process ends or is replaced.
+            let child = unsafe { &mut *child.cast::<Child>() };
+            child.failure = child.become_program().err();
+            127
+        }
+        let mut stack = Vec::<u128>::with_capacity(4096);
+        // SAFETY: the stack and `self` outlive the child's use of them, as CLONE_VFORK waits.
+        check(unsafe {
+            clone(
+                entry,
+                stack.as_mut_ptr().add(stack.capacity()).cast(),
+                CLONE_VM | CLONE_VFORK | SIGCHLD,
+                (self as *mut Child).cast(),
+            )
+        })
+    }
+
+    fn become_program(&self) -> Result<(), (i32, Stage)> {
+        let at = |stage| move |errno| (errno, stage);
+        // SAFETY: these calls take plain numbers, or pointers into `self`. Ids are set by raw calls,
+        // as libc's would set those of the supervisor's threads too.
+        unsafe {
+            let mut mask = self.inheritance.mask;
+            if let Some(streams) = self.streams {
+                (0..).zip(streams).for_each(|(number, stream)| _ = dup2(stream, number));
+                setpgid(0, 0);
+                (1..=SIGRTMAX()).for_each(|number| _ = signal(number, SIG_DFL));
+                mask = Signals::default();
+            } else {
+                setpgid(0, self.inheritance.group);
+                if self.inheritance.ignores_children {
+                    signal(SIGCHLD, SIG_IGN);
+                }
+            }
+            let _ = rustix::process::setrlimit(Resource::Nofile, self.inheritance.open_files);
+            umask(self.inheritance.umask);
+            if !self.folder.is_empty() {
+                sys::call(SYS_chdir, [self.folder.as_ptr() as usize]).map_err(at(Stage::Folder))?;
+            }
+            if let Some(user) = self.user {
+                sys::call(SYS_setgroups, [user.groups.len(), user.groups.as_ptr() as usize])
+                    .and_then(|_| sys::call(SYS_setgid, [user.gid as usize]))
+                    .and_then(|_| sys::call(SYS_setuid, [user.uid as usize]))
+                    .map_err(at(Stage::User))?;
+            }
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
+            if getppid() != self.supervisor {
+                return Err((ESRCH, Stage::Program));
+            }
+            mask.set_blocked();
+            let exec = |path: *const c_char, argv: &[_]| {
+                sys::call(
+                    SYS_execve,
+                    [path as usize, argv.as_ptr() as usize, self.environment.as_ptr() as usize],
+                )
+            };
+            let failed = exec(self.path.as_ptr(), &self.argv);
+            if failed == Err(ENOEXEC) {
+                exec(c"/bin/sh".as_ptr(), &self.shell_argv)
+            } else {
+                failed
+            }
+            .map(drop)
+            .map_err(at(Stage::Program))
+        }
+    }
+}

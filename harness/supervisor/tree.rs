@@ -1,0 +1,136 @@
+//! The run's processes. The supervisor is their subreaper, so none can leave, however it daemonises.
+
+use std::collections::HashSet;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+
+use crate::kernel::process::{self, Descendant};
+use crate::kernel::signals::{SignalFd, Signals};
+use crate::outcome::Ending;
+use crate::run::{RunError, interrupt};
+
+pub struct Tree<'a> {
+    harness: &'a UnixStream,
+    child_signals: SignalFd,
+    /// The children that have been reaped, for the caller to take.
+    pub ended: Vec<(i32, Ending)>,
+    /// The signals that the harness has passed on, for the caller to take.
+    pub passed_signals: Vec<i32>,
+}
+
+/// What [`Tree::kill`] did.
+#[derive(Default)]
+pub struct Killed {
+    pub pids: HashSet<i32>,
+    /// Those that had gained rights that we lack.
+    pub immune: HashSet<i32>,
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(harness: &'a UnixStream) -> io::Result<Tree<'a>> {
+        let child_signals = SignalFd::new(Signals::of(&[libc::SIGCHLD]))?;
+        Ok(Tree { harness, child_signals, ended: Vec::new(), passed_signals: Vec::new() })
+    }
+
+    /// Waits until a child ends, the harness speaks, one of `pipes` can be read, or the time is up.
+    /// Returns which of the pipes can be read.
+    pub fn wait(
+        &mut self,
+        pipes: &[BorrowedFd],
+        limit: Option<Duration>,
+    ) -> Result<Vec<bool>, RunError> {
+        let own = [self.harness.as_fd(), self.child_signals.as_fd()]
+            .into_iter()
+            .chain(interrupt::alarm());
+        let mut watched: Vec<_> = pipes
+            .iter()
+            .copied()
+            .chain(own)
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+            .collect();
+        let _ = poll(&mut watched, limit.and_then(|limit| limit.try_into().ok()).as_ref());
+        let mut ready: Vec<bool> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
+        let own = ready.split_off(pipes.len());
+        if own.get(2) == Some(&true) {
+            return Err(RunError::Interrupted);
+        }
+        if own[0] {
+            let mut signals = [0; 64];
+            // The end of the stream is the harness's death.
+            let count = self
+                .harness
+                .read(&mut signals)
+                .ok()
+                .filter(|count| *count > 0)
+                .ok_or(RunError::Interrupted)?;
+            self.passed_signals.extend(signals[..count].iter().map(|signal| i32::from(*signal)));
+        }
+        if own[1] {
+            self.reap();
+        }
+        Ok(ready)
+    }
+
+    /// Whether any child is left.
+    fn reap(&mut self) -> bool {
+        while self.child_signals.next().is_some() {}
+        loop {
+            let mut status = 0;
+            // SAFETY: the pointer is valid.
+            match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WALL) } {
+                pid @ 1.. if libc::WIFEXITED(status) => {
+                    self.ended.push((pid, Ending::Exited(libc::WEXITSTATUS(status))))
+                }
+                pid @ 1.. if libc::WIFSIGNALED(status) => {
+                    self.ended.push((pid, Ending::Signalled(libc::WTERMSIG(status))))
+                }
+                1.. => {}
+                none_ended => return none_ended == 0,
+            }
+        }
+    }
+
+    /// The processes that `is_root` accepts, and all below them.
+    pub fn members(is_root: impl Fn(Descendant) -> bool) -> Vec<i32> {
+        let mut found = HashSet::new();
+        let is_member = |child: &Descendant| {
+            (found.contains(&child.parent) || is_root(*child)) && found.insert(child.pid)
+        };
+        process::descendants().into_iter().filter(is_member).map(|child| child.pid).collect()
+    }
+
+    /// Kills those [`Tree::members`], and returns when they are gone, their attaches with them.
+    pub fn kill(&mut self, is_root: impl Fn(Descendant) -> bool) -> Killed {
+        let mut killed = Killed::default();
+        while self.reap() {
+            let mut members =
+                Tree::members(|child| killed.pids.contains(&child.pid) || is_root(child));
+            members.retain(|pid| !killed.immune.contains(pid));
+            // Zombies below a process that cannot be killed would never go.
+            let is_stuck =
+                !killed.immune.is_empty() && members.iter().all(|pid| killed.pids.contains(pid));
+            if members.is_empty() || is_stuck {
+                break;
+            }
+            // All are stopped first, so that none sees another die and tidies up.
+            members.iter().for_each(|pid| _ = process::signal(*pid, libc::SIGSTOP));
+            for pid in members {
+                let is_immune = process::signal(pid, libc::SIGKILL) == Err(libc::EPERM);
+                if is_immune {
+                    killed.immune.insert(pid)
+                } else {
+                    killed.pids.insert(pid)
+                };
+            }
+            let _ = poll(
+                &mut [PollFd::new(&self.child_signals, PollFlags::IN)],
+                Duration::from_millis(5).try_into().ok().as_ref(),
+            );
+        }
+        killed
+    }
+}
