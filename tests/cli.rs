@@ -1,5 +1,8 @@
 //! The command line, as users meet it.
 
+#[path = "cli/running.rs"]
+mod running;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::symlink;
