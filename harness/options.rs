@@ -20,6 +20,8 @@ pub struct Options {
     pub trace: Option<Arc<File>>,
     /// How many calls `Outcome::calls` may hold.
     pub keep_calls: usize,
+    /// Find out where in the programs the calls are made, which slows each call.
+    pub find_places: bool,
     /// The one step keeps this process's terminal, streams and signals, and has no timeout by
     /// default. Nothing is expected of how it ends.
     pub transparent: bool,

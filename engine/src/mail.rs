@@ -79,6 +79,8 @@ topics! {
     Fork,
     /// A seccomp listener is about to be sent.
     Listen,
+    /// Records with these `frames` will follow.
+    Stack,
 }
 
 impl Topic {
@@ -86,6 +88,9 @@ impl Topic {
         self >= Topic::IsForeign
     }
 }
+
+/// Return addresses, innermost first and the shim's own among them; then zeroes.
+pub type Frames = [u64; 16];
 
 /// Plain numbers throughout, so that any bytes are a valid message.
 #[derive(Clone, Copy)]
@@ -111,6 +116,7 @@ pub struct Message {
     pub reply: Reply,
     /// NUL-padded.
     pub exe: [[u8; 64]; 2],
+    pub frames: Frames,
     pub answer: Answer,
     text: [u8; MAX_TEXT],
 }

@@ -79,6 +79,8 @@ impl Features {
     pub const FORKS: u32 = 1 << 8;
     pub const NEVER_TRAP: u32 = 1 << 9;
     pub const ALWAYS_TRAP: u32 = 1 << 10;
+    /// Records say where each call was made.
+    pub const STACKS: u32 = 1 << 11;
 
     #[inline]
     pub const fn has(self, any_of: u32) -> bool {

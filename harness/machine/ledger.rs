@@ -52,7 +52,7 @@ pub enum Owned {
 }
 
 /// Tells an object from a later one of the same name or id.
-type Identity = (u64, u64);
+pub type Identity = (u64, u64);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Intent {

@@ -12,7 +12,7 @@ use shmfault_engine::call::{FOLDER_NAME, Object};
 use shmfault_engine::glob;
 use shmfault_engine::op::Op;
 
-use super::ledger::Owned;
+use super::ledger::{Identity, Owned};
 use super::{Asked, Machine};
 use crate::kernel::system_v::{self, Attached, SHM_DEST};
 use crate::kernel::{page_size, process, shm_folder};
@@ -36,7 +36,7 @@ pub struct Plants {
 struct Plant {
     fault: usize,
     spec: &'static Planted,
-    identity: Option<(u64, u64)>,
+    identity: Option<Identity>,
     /// Whether it has been given its owner, which depends on who finds it.
     has_owner: bool,
     is_met: bool,
@@ -150,10 +150,11 @@ impl Machine {
                 continue;
             }
             self.plants.tried.insert((fault, label(object)));
-            if self.is_vacant(object) && self.faults.fire(fault) {
-                if let Some(plant) = self.plant(fault, spec, object, asked.call.args.size) {
-                    plant.is_met = true;
-                }
+            if self.is_vacant(object)
+                && self.faults.fire(fault)
+                && let Some(plant) = self.plant(fault, spec, object, asked.call.args.size)
+            {
+                plant.is_met = true;
             }
         }
         if let Some(owned) =

@@ -7,7 +7,7 @@ use libc::{ipc_perm, semid_ds, shmid_ds};
 use shmfault_engine::call::{Answer, Layout, Object};
 use shmfault_engine::op::Op;
 
-use super::ledger::Owned;
+use super::ledger::{Identity, Owned};
 use super::{Asked, Machine};
 use crate::kernel::system_v::{self, SHM_DEST};
 use crate::kernel::{process, view_as};
@@ -22,7 +22,7 @@ pub struct Disguises {
     creators: HashMap<i32, i32>,
     /// The last pid, attach time and detach time from before the supervisor attached.
     visits: HashMap<i32, (i32, i64, i64)>,
-    owners: HashMap<Owned, ((u32, u32), Option<(u64, u64)>)>,
+    owners: HashMap<Owned, ((u32, u32), Option<Identity>)>,
     /// The key by which a process reached an object that has another.
     keys: HashMap<(i32, Owned), i32>,
     /// Numbers the segments in the order in which they are seen, which does not depend on their ids.

@@ -113,7 +113,7 @@ impl Listener {
             }
             _ if target.has_shim.load(Relaxed) => {}
             (_, Some(shape)) => {
-                return trapped::handle(self, notice.id, target, number, shape, words);
+                return trapped::handle(self, notice, target, number, shape, words);
             }
             (libc::SYS_lseek | libc::SYS_pread64, _) => {
                 if (number == libc::SYS_pread64 || words[2] as i32 == SEEK_SET)

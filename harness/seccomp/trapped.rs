@@ -26,6 +26,7 @@ pub struct Trapped<'a> {
     pub listener: &'a Listener,
     pub target: &'a Target,
     pub number: c_long,
+    instruction: u64,
     pub request: Request,
     pub words: Words,
     /// The absolute paths of the file, if the call gives one, and of the file that it renames.
@@ -42,7 +43,7 @@ pub struct Trapped<'a> {
 
 pub fn handle(
     listener: &Listener,
-    id: u64,
+    notice: &seccomp_notif,
     target: &Target,
     mut number: c_long,
     shape: Shape,
@@ -62,6 +63,7 @@ pub fn handle(
         listener,
         target,
         number,
+        instruction: notice.data.instruction_pointer,
         request,
         words,
         path: None,
@@ -74,7 +76,7 @@ pub fn handle(
     };
     let (mut args, mut found) = (request.args, Text::new());
     let Some(object) = trapped.find(&mut args, &mut found) else { return Response::Continue };
-    if trapped.path.is_some() && !listener.is_waiting(id) {
+    if trapped.path.is_some() && !listener.is_waiting(notice.id) {
         return Response::Continue;
     }
     let result = intercept(
@@ -226,7 +228,7 @@ impl Backend for Trapped<'_> {
         }
         let mut message = self.listener.message(self.target, topic);
         message.set_call(call, result);
-        (message.fault, message.answer) = (fault, self.answer);
+        (message.fault, message.answer, message.frames[0]) = (fault, self.answer, self.instruction);
         if matches!(topic, Topic::After | Topic::Record)
             && result.is_ok()
             && !self.is_left_to_target

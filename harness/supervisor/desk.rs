@@ -141,6 +141,7 @@ impl Desk {
         let Some(topic) = Topic::from_index(message.topic) else { return false };
         match topic {
             Topic::Record => self.record(message),
+            Topic::Stack => self.journal.places.learn_stack(message),
             Topic::Fired => self
                 .machine
                 .faults

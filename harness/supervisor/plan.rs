@@ -394,8 +394,12 @@ impl Builder {
     /// Returns the operations to record.
     fn add_recording(&mut self, job: &Job) -> Ops {
         let (scenario, options) = (job.scenario, job.options);
-        let mut wanted =
-            if options.trace.is_some() || options.keep_calls > 0 { Ops::USUAL } else { Ops::NONE };
+        let mut wanted = if options.trace.is_some() || options.keep_calls > 0 || options.find_places
+        {
+            Ops::USUAL
+        } else {
+            Ops::NONE
+        };
         let patterns = scenario
             .steps
             .iter()
@@ -429,6 +433,7 @@ impl Builder {
             Features::RECORD_ALL,
             !options.transparent || !wanted.is_empty() || is_governed,
         );
+        self.feature(Features::STACKS, options.find_places);
         self.feature(Features::RECORD_AT_ONCE, options.trace.is_some());
         let context =
             if options.transparent { SYSTEM_V.union(Ops::of(&[Open, Unlink])) } else { Ops::USUAL };

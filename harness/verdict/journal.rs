@@ -36,6 +36,7 @@ pub struct Journal {
     /// By the step whose calls they watch.
     watches: HashMap<usize, Vec<Watch>>,
     trace: Vec<u8>,
+    pub places: super::places::Places,
 }
 
 /// How far one step's `calls` and `never` have come.
@@ -74,6 +75,7 @@ impl Journal {
             variety,
             watches,
             trace: Vec::new(),
+            places: Default::default(),
         }
     }
 
@@ -104,6 +106,9 @@ impl Journal {
         };
         self.count += 1;
         self.watch(&call);
+        if self.job.options.find_places {
+            self.places.record(message, &call);
+        }
         if self.job.options.trace.is_some() {
             self.write_trace(&call);
         }

@@ -2,6 +2,7 @@
 
 mod firing;
 pub mod journal;
+pub mod places;
 pub mod reach;
 mod step;
 

@@ -188,7 +188,12 @@ impl Backend for Hooked<'_> {
         let answered =
             matches!(topic, Topic::After | Topic::Record) && result.is_ok() && !address.is_null();
         let len = if answered { answer.len.min(answer.layout.size()) } else { 0 };
+        let is_traced = topic == Topic::Record && self.run.has(Features::STACKS);
+        let frames = is_traced.then(|| super::stack::current(self.run));
         let fill = |message: &mut Message| {
+            if let Some(frames) = frames {
+                message.frames = frames;
+            }
             message.set_call(call, result);
             (message.fault, message.layout) =
                 (fault, if answered { answer.layout as u8 } else { 0 });

@@ -13,6 +13,7 @@ mod paging;
 mod pointers;
 mod quick;
 mod run;
+mod stack;
 mod symbol;
 mod trap;
 

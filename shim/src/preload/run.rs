@@ -9,7 +9,7 @@ use libc::*;
 use shmfault_engine::call::Caller;
 use shmfault_engine::mail::{Topic, copy};
 use shmfault_engine::op::{Op, Ops};
-use shmfault_engine::plan::MAGIC;
+use shmfault_engine::plan::{Features, MAGIC};
 use shmfault_engine::region::{LAUNCH_VARIABLE, RUN_VARIABLE, Region};
 
 use super::environment::Environment;
@@ -120,6 +120,9 @@ pub fn rest() {
 pub fn start() {
     let run = Run::current();
     hooks::resolve_all();
+    if run.is_some_and(|run| run.has(Features::STACKS)) {
+        super::stack::prepare();
+    }
     if let Some(program) = run.and_then(|_| Environment::current().get(LAUNCH_VARIABLE)) {
         follow::launch(program);
     }
