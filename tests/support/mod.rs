@@ -1,0 +1,40 @@
+//! What the test binaries share: skipping visibly, building target programs, and a throw-away machine.
+
+#![allow(dead_code, unused_imports, reason = "each test binary uses its own part")]
+
+mod machine;
+mod programs;
+mod ran;
+
+use std::io::Write;
+
+pub use machine::{Machine, forbid};
+pub use programs::{build, c_program, source};
+pub use ran::Ran;
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// Says that something was not tested. In CI, where everything is installed, that is a failure.
+pub fn skip(why: &str) {
+    assert!(std::env::var_os("CI").is_none(), "CI may not skip: {why}");
+    // Goes round the test harness, which shows nothing that a passing test prints.
+    let test = std::thread::current();
+    let line = format!("skipped in {}: {why}\n", test.name().unwrap_or("a test"));
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+/// Returns `holds`, and skips if it is false.
+pub fn require(holds: bool, what: &str) -> bool {
+    if !holds {
+        skip(&format!("needs {what}"));
+    }
+    holds
+}
+
+/// Whether `program` is on the PATH. Skips if it is not.
+pub fn installed(program: &str) -> bool {
+    let search = std::env::var_os("PATH").unwrap_or_default();
+    require(std::env::split_paths(&search).any(|folder| folder.join(program).is_file()), program)
+}

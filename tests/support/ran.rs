@@ -1,0 +1,60 @@
+//! A finished command.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+use std::time::Duration;
+
+/// Only a hang takes this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Ran {
+    pub command: String,
+    /// As a shell gives it: 128+N after signal N.
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn of(command: Command) -> Ran {
+        let words = [command.get_program()].into_iter().chain(command.get_args());
+        let shown = format!("{:?}", words.collect::<Vec<_>>());
+        let output = assert_cmd::Command::from_std(command).timeout(PATIENCE).output();
+        let output = output.unwrap_or_else(|error| panic!("cannot run {shown}: {error}"));
+        Ran {
+            command: shown,
+            status: output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap()),
+            stdout: String::from_utf8_lossy(&output.stdout).into(),
+            stderr: String::from_utf8_lossy(&output.stderr).into(),
+        }
+    }
+
+    #[track_caller]
+    pub fn exits(&self, status: i32) -> &Ran {
+        assert!(self.status == status, "expected status {status}: {self}");
+        self
+    }
+
+    /// Standard output is exactly these words, however they are spaced.
+    #[track_caller]
+    pub fn prints(&self, words: &str) -> &Ran {
+        let is_equal = self.stdout.split_whitespace().eq(words.split_whitespace());
+        assert!(is_equal, "expected the output `{words}`: {self}");
+        self
+    }
+
+    /// One of the two streams contains `text`.
+    #[track_caller]
+    pub fn says(&self, text: &str) -> &Ran {
+        let is_said = self.stdout.contains(text) || self.stderr.contains(text);
+        assert!(is_said, "expected `{text}`: {self}");
+        self
+    }
+}
+
+impl std::fmt::Display for Ran {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Ran { command, status, stdout, stderr } = self;
+        write!(f, "{command}\nstatus {status}\nstdout: {stdout}\nstderr: {stderr}")
+    }
+}
