@@ -85,7 +85,7 @@ fn control(file: &Path) -> Option<String> {
     // A build that breaks or a server that never starts would fail too, and prove nothing.
     let expectation_failed = outcome.failures.iter().any(|failure| {
         matches!(failure.cause, Cause::Ending | Cause::Output | Cause::Calls | Cause::Leaks)
-            && failure.place.as_ref().is_some_and(|place| !place.text.starts_with("[[step]]"))
+            && failure.place.as_ref().is_some_and(|place| place.text.starts_with("expect."))
     });
     (!expectation_failed).then(|| format!("{}: {:#?}", file.display(), outcome.failures))
 }
