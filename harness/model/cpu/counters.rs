@@ -8,11 +8,9 @@ pub const USER: usize = 0;
 const NICE: usize = 1;
 pub const SYSTEM: usize = 2;
 pub const IDLE: usize = 3;
+const IOWAIT: usize = 4;
 const GUEST: usize = 8;
 const GUEST_NICE: usize = 9;
-
-/// In ticks, how far `backwards` lifts counters so that they have room to fall, one tick a sample.
-const HEADROOM: u64 = 10_000_000;
 
 pub type Row = [u64; COLUMNS];
 
@@ -71,7 +69,7 @@ impl Counters {
         for (column, shown) in counters.shown.iter_mut().enumerate() {
             match drives[column] {
                 Drive::Real | Drive::Hold => {}
-                Drive::Back => *shown = shown.saturating_add(HEADROOM * tick),
+                Drive::Back => *shown = shown.saturating_add(headroom(column) * tick),
                 Drive::Share(_) => *shown = shares[column],
             }
         }
@@ -86,7 +84,7 @@ impl Counters {
             *shown = match drives[column] {
                 Drive::Real => follow(*shown, before[column], real[column]),
                 Drive::Hold => *shown,
-                Drive::Back if no_room => HEADROOM * self.tick,
+                Drive::Back if no_room => headroom(column) * self.tick,
                 Drive::Back => shown.saturating_sub(self.tick),
                 Drive::Share(_) => shown.saturating_add(shares[column]),
             };
@@ -110,6 +108,16 @@ impl Counters {
         shares[USER] += shares[GUEST];
         shares[NICE] += shares[GUEST_NICE];
         shares
+    }
+}
+
+/// In ticks, how far `backwards` lifts a counter so that it has room to fall, one tick a sample.
+/// When idle and iowait fall, mpstat reports their ratio, so that is kept as on a quiet machine.
+fn headroom(column: usize) -> u64 {
+    match column {
+        IDLE => 1_000_000_000,
+        IOWAIT => 100_000,
+        _ => 10_000_000,
     }
 }
 
