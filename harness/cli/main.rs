@@ -8,6 +8,7 @@ mod args;
 mod check;
 mod completions;
 mod console;
+mod ctl;
 mod exit;
 mod init;
 mod list;
@@ -37,6 +38,8 @@ enum Cli {
     Check(check::Check),
     /// List the kinds of fault, the calls or the built-in profiles
     List(list::List),
+    /// List the faults of a live run, or switch them on and off
+    Ctl(ctl::Ctl),
     /// Write a commented scenario to start from
     Init(init::Init),
     /// Print the JSON Schema of scenario files, for editors
@@ -54,6 +57,7 @@ impl Cli {
             Cli::Test(test) => test.execute(),
             Cli::Check(check) => check.execute(),
             Cli::List(list) => list.execute(),
+            Cli::Ctl(ctl) => ctl.execute(),
             Cli::Init(init) => init.execute(),
             Cli::Schema => schema::execute(),
             Cli::Completions(completions) => completions.execute(),

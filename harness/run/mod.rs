@@ -4,6 +4,7 @@
 pub(crate) mod folder;
 pub mod interrupt;
 pub(crate) mod job;
+pub mod live;
 mod recovery;
 mod relay;
 

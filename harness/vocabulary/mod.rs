@@ -95,11 +95,7 @@ pub(crate) fn choose<'a, T>(
 }
 
 /// Says that `word` is none of `names`, and gives the likely spelling, or else a short list.
-pub(crate) fn unknown<'a>(
-    what: &str,
-    word: &str,
-    names: impl IntoIterator<Item = &'a str>,
-) -> String {
+pub fn unknown<'a>(what: &str, word: &str, names: impl IntoIterator<Item = &'a str>) -> String {
     const MAX_LISTED: usize = 24;
     let names: Vec<&str> = names.into_iter().collect();
     let word = excerpt(word);
