@@ -52,6 +52,7 @@ shmfault-shim = {{ path = {shim:?} }}
 shmfault-engine = {{ path = {engine:?} }}
 
 [profile.release]
+opt-level = "s"
 panic = "abort"
 lto = true
 codegen-units = 1

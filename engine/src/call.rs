@@ -1,5 +1,6 @@
 //! One call, in terms that do not depend on the symbol or system call that made it.
 
+use crate::bytes;
 use crate::op::Op;
 
 /// Where POSIX shared memory lives.
@@ -164,20 +165,13 @@ pub type CallResult = Result<i64, i32>;
 
 impl Object<'_> {
     /// Identifies the object in [`crate::region::Live::own`]. Never zero.
-    #[inline]
+    #[inline(always)]
     pub fn fingerprint(&self) -> u64 {
-        let mix = |hash: u64, word: u64| {
-            (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
-        };
         let pair = |key: i32, id: i32| u64::from(key as u32) << 32 | u64::from(id as u32);
         let hash = match *self {
-            Object::Name(name) => {
-                let (words, tail) = name.as_chunks();
-                let hash = words.iter().fold(1, |hash, word| mix(hash, u64::from_le_bytes(*word)));
-                mix(hash, tail.iter().fold(1, |word, byte| word << 8 | u64::from(*byte)))
-            }
-            Object::Segment { key, id } => mix(mix(2, 0), pair(key, id)),
-            Object::Semaphores { key, id } => mix(mix(3, 0), pair(key, id)),
+            Object::Name(name) => bytes::hash(name),
+            Object::Segment { key, id } => bytes::mix(u64::MAX, pair(key, id)),
+            Object::Semaphores { key, id } => bytes::mix(u64::MAX - 1, pair(key, id)),
             Object::None | Object::Anonymous | Object::Path(_) => 0,
         };
         hash | 1

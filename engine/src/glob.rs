@@ -29,7 +29,24 @@ pub fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
 
 /// Whether `pattern` has no special byte, so that it matches only itself.
 pub fn is_literal(pattern: &[u8]) -> bool {
-    !pattern.iter().any(|byte| b"*?[\\".contains(byte))
+    literal_len(pattern) == pattern.len()
+}
+
+/// How many bytes at the start of `pattern` match only themselves.
+pub fn literal_len(pattern: &[u8]) -> usize {
+    pattern.iter().take_while(|byte| !b"*?[\\".contains(byte)).count()
+}
+
+/// Like [`matches()`], and much faster for a name or a prefix, given the [`literal_len`].
+#[inline(always)]
+pub fn matches_after(pattern: &[u8], literal_len: usize, text: &[u8]) -> bool {
+    let Some((literal, pattern)) = pattern.split_at_checked(literal_len) else { return false };
+    let Some(text) = crate::bytes::strip_prefix(text, literal) else { return false };
+    match pattern {
+        [] => text.is_empty(),
+        [b'*'] => true,
+        _ => matches(pattern, text),
+    }
 }
 
 /// The rest of `pattern`, if its first element matches `byte`.

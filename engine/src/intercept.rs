@@ -11,8 +11,6 @@ use crate::region::Live;
 /// How many calls are recorded when nobody needs them all: enough to say what came close to a
 /// fault that never fired.
 pub const SAMPLE: u32 = 256;
-/// How many of a fault's firings are reported by mail, as well as counted.
-pub const WITNESSED: u64 = 4;
 
 /// What a back end does for the engine.
 pub trait Backend {
@@ -40,8 +38,6 @@ pub struct Mapping {
 #[derive(Default)]
 struct Decision {
     errno: i32,
-    /// Whether anything but an error was decided.
-    eventful: bool,
     fault: u16,
     selected: bool,
     ask: u64,
@@ -52,15 +48,33 @@ struct Decision {
 }
 
 /// Decides on `call`, has the back end carry that out, and returns what the target is to see.
-#[inline(always)]
 pub fn intercept(plan: &Plan, live: &Live, backend: &mut impl Backend, call: &Call) -> CallResult {
     let decision = decide(plan, live, backend, call);
-    // A plain error is the path that tight retry loops take, so it is kept short.
-    if decision.errno != 0 && !decision.eventful {
-        record(plan, live, backend, call, Err(decision.errno), decision.fault);
-        return Err(decision.errno);
-    }
     carry_out(plan, live, backend, call, decision)
+}
+
+/// A short cut for retry loops: the errno, if all that [`intercept`] would do is to count a lasting
+/// error once more. Otherwise it changes nothing.
+#[inline(always)]
+pub fn repeat_error<'a>(
+    plan: &Plan,
+    live: &Live,
+    call: &Call,
+    caller: impl FnOnce() -> Caller<'a>,
+) -> Option<i32> {
+    let index = usize::from(plan.head.sole_errors[call.op as usize]).wrapping_sub(1);
+    let (tally, rule) = (live.tallies.get(index)?, plan.rules.get(index)?);
+    // The sample fills up only if not every call is recorded.
+    let is_plain = live.sampled.load(Relaxed) >= SAMPLE
+        && tally.is_enabled()
+        && tally.witnessed.load(Relaxed) != 0
+        && plan.selects_call(rule, call)
+        && (rule.takes_any_caller() || plan.selects_caller(rule, &caller()))
+        && is_known_to_be_faultable(plan, live, call, rule);
+    is_plain.then(|| {
+        tally.fired.fetch_add(1, Relaxed);
+        rule.value as i32
+    })
 }
 
 #[inline(always)]
@@ -78,7 +92,11 @@ fn decide(plan: &Plan, live: &Live, backend: &mut impl Backend, call: &Call) -> 
             continue;
         }
         let Some(tally) = live.tallies.get(index) else { continue };
-        if !is_perceptible(rule, call) || !may_fault(plan, live, backend, call, rule) {
+        let mut is_vouched_for =
+            || backend.send(Topic::IsForeign, call, Ok(0), NO_FAULT).verdict == Reply::PROCEED;
+        if !is_perceptible(rule, call)
+            || !(is_known_to_be_faultable(plan, live, call, rule) || is_vouched_for())
+        {
             continue;
         }
         // A call fails only once. A later error still counts the call, so that `when` holds.
@@ -90,17 +108,16 @@ fn decide(plan: &Plan, live: &Live, backend: &mut impl Backend, call: &Call) -> 
             }
             continue;
         }
-        let Some(firings) = tally.fire(plan, index, rule, || backend.now()) else { continue };
-        if firings <= WITNESSED {
-            backend.send(Topic::Fired, call, Ok(0), index as u16);
-        }
-        decision.fault = index as u16;
-        if rule.action == action::ERROR {
-            decision.errno = rule.value as i32;
+        if !tally.fire(plan, index, rule, || backend.now()) {
             continue;
         }
-        decision.eventful = true;
+        if tally.witnessed.load(Relaxed) == 0 {
+            backend.send(Topic::Fired, call, Ok(0), index as u16);
+            tally.witnessed.store(1, Relaxed);
+        }
+        decision.fault = index as u16;
         match rule.action {
+            action::ERROR => decision.errno = rule.value as i32,
             action::DELAY => decision.delay = decision.delay.saturating_add(rule.value),
             action::SIGNAL_BEFORE => decision.signal_before = rule.value as i32,
             action::SIGNAL_AFTER => decision.signal_after = rule.value as i32,
@@ -124,13 +141,7 @@ fn is_perceptible(rule: &Rule, call: &Call) -> bool {
 }
 
 #[inline(always)]
-fn may_fault(
-    plan: &Plan,
-    live: &Live,
-    backend: &mut impl Backend,
-    call: &Call,
-    rule: &Rule,
-) -> bool {
+fn is_known_to_be_faultable(plan: &Plan, live: &Live, call: &Call, rule: &Rule) -> bool {
     let features = plan.head.features;
     if !features.has(Features::FOREIGN_OBJECTS) || !call.object.has_owner() {
         return true;
@@ -143,10 +154,8 @@ fn may_fault(
     }
     let (entry, fingerprint) = live.own_entry(&call.object);
     entry.load(Relaxed) == fingerprint
-        || backend.send(Topic::IsForeign, call, Ok(0), NO_FAULT).verdict == Reply::PROCEED
 }
 
-#[inline(never)]
 fn carry_out(
     plan: &Plan,
     live: &Live,

@@ -5,6 +5,7 @@
 //! which applies the [`plan::Plan`] and counts in the [`region::Live`] part of the shared region.
 #![no_std]
 
+pub mod bytes;
 pub mod call;
 pub mod glob;
 pub mod intercept;

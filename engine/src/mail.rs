@@ -56,7 +56,7 @@ macro_rules! topics {
 topics! {
     /// A call was made.
     Record,
-    /// `fault` fired. Sent for its first few firings, as a witness to its tally.
+    /// `fault` fired. A tally counts only if this was seen, as a target may have written over it.
     Fired,
     /// The shim has loaded.
     Hello,

@@ -50,6 +50,9 @@ pub struct Head {
     pub socket: Span,
     /// What runs, for `ctl`.
     pub title: Span,
+    /// For each operation whose only rule with an effect in the target is an unconditional error,
+    /// one more than that rule's index; else zero.
+    pub sole_errors: [u16; Op::COUNT],
     /// Where each operation's rules begin in `order`.
     pub first_rule: [u32; Op::COUNT + 1],
 }
@@ -101,7 +104,9 @@ pub struct Span {
 #[repr(C)]
 pub struct Pattern {
     pub text: Span,
-    pub negated: u32,
+    pub negated: u16,
+    /// See [`glob::literal_len`].
+    pub literal_len: u16,
 }
 
 /// What a rule does to the calls that it selects. These are plain numbers, not an enum, because
@@ -165,8 +170,15 @@ pub struct Rule {
     pub words: Span,
 }
 
+impl Rule {
+    #[inline(always)]
+    pub fn takes_any_caller(&self) -> bool {
+        self.steps.len | self.exe.text.len == 0
+    }
+}
+
 impl Plan {
-    #[inline]
+    #[inline(always)]
     pub fn text(&self, span: Span) -> &[u8] {
         let start = span.start as usize;
         self.text.get(start..start + span.len as usize).unwrap_or_default()
@@ -182,15 +194,19 @@ impl Plan {
     }
 
     /// Whether `rule`, which is on the call's operation, concerns the call.
-    #[inline(always)]
     pub fn selects(&self, rule: &Rule, call: &Call, caller: &Caller) -> bool {
+        self.selects_call(rule, call)
+            && (rule.takes_any_caller() || self.selects_caller(rule, caller))
+    }
+
+    #[inline(always)]
+    pub fn selects_call(&self, rule: &Rule, call: &Call) -> bool {
         let args = call.args;
-        self.selects_object(rule, call.object)
-            && args.flags & rule.flags_mask == rule.flags
+        args.flags & rule.flags_mask == rule.flags
             && args.size >= rule.min_size
             && (rule.cmds == 0
                 || rule.cmds.checked_shr(args.cmd as u32).is_some_and(|bit| bit & 1 != 0))
-            && (rule.steps.len | rule.exe.text.len == 0 || self.selects_caller(rule, caller))
+            && self.selects_object(rule, call.object)
     }
 
     #[inline(always)]
@@ -201,9 +217,9 @@ impl Plan {
             Object::None => takes(subject::NONE),
             Object::Anonymous => takes(subject::ANONYMOUS),
             Object::Name(name) => {
-                takes(subject::NAME) && (any || self.selects_name(rule.object, name))
+                takes(subject::NAME) && (any || self.selects_name(&rule.object, name))
             }
-            Object::Path(path) => takes(subject::PATH) && self.holds(rule.object, &[path]),
+            Object::Path(path) => takes(subject::PATH) && self.holds(&rule.object, &[path]),
             Object::Segment { key, .. } | Object::Semaphores { key, .. } => {
                 takes(subject::ANY_KEY) || takes(subject::ONE_KEY) && key == rule.key
             }
@@ -214,24 +230,33 @@ impl Plan {
     pub fn selects_caller(&self, rule: &Rule, caller: &Caller) -> bool {
         let steps = self.text(rule.steps).as_chunks().0;
         (steps.is_empty() || steps.iter().any(|step| u16::from_le_bytes(*step) == caller.step))
-            && (rule.exe.text.len == 0 || self.holds(rule.exe, &caller.exe))
+            && (rule.exe.text.len == 0 || self.holds(&rule.exe, &caller.exe))
     }
 
-    #[inline]
-    fn selects_name(&self, pattern: Pattern, name: &[u8]) -> bool {
-        if name == FOLDER_NAME {
+    #[inline(always)]
+    fn selects_name(&self, pattern: &Pattern, name: &[u8]) -> bool {
+        if let [b'.'] = name {
             return pattern.negated == 0 && self.text(pattern.text) == FOLDER_NAME;
         }
         // A named semaphore answers to the name that its program gave it, too.
-        match name.strip_prefix(SEMAPHORE_PREFIX) {
-            Some(semaphore) => self.holds(pattern, &[name, semaphore]),
-            None => self.holds(pattern, &[name]),
-        }
+        let matches = self.matches(pattern, name)
+            || name
+                .strip_prefix(SEMAPHORE_PREFIX)
+                .is_some_and(|own| self.matches_any(pattern, &[own]));
+        matches != (pattern.negated != 0)
     }
 
-    #[inline]
-    fn holds(&self, pattern: Pattern, spellings: &[&[u8]]) -> bool {
-        let text = self.text(pattern.text);
-        spellings.iter().any(|spelling| glob::matches(text, spelling)) != (pattern.negated != 0)
+    fn holds(&self, pattern: &Pattern, spellings: &[&[u8]]) -> bool {
+        self.matches_any(pattern, spellings) != (pattern.negated != 0)
+    }
+
+    #[inline(never)]
+    fn matches_any(&self, pattern: &Pattern, spellings: &[&[u8]]) -> bool {
+        spellings.iter().any(|spelling| self.matches(pattern, spelling))
+    }
+
+    #[inline(always)]
+    fn matches(&self, pattern: &Pattern, text: &[u8]) -> bool {
+        glob::matches_after(self.text(pattern.text), pattern.literal_len.into(), text)
     }
 }

@@ -47,6 +47,8 @@ pub struct Tally {
     pub fired: AtomicU64,
     /// Zero, [`Tally::OFF_FROM_THE_START`] or [`Tally::SWITCHED_OFF`].
     pub disabled: AtomicU64,
+    /// Set once the supervisor has been told of a firing.
+    pub witnessed: AtomicU64,
     /// Set by the supervisor, which finds it changed if a target wrote over the region.
     pub seal: AtomicU64,
 }
@@ -55,17 +57,14 @@ impl Tally {
     pub const OFF_FROM_THE_START: u64 = 1;
     pub const SWITCHED_OFF: u64 = 2;
 
-    /// Counts a selected call. If the fault fires on it, the number of times that it has now fired.
+    /// Counts a selected call, and says whether the fault fires on it.
     #[inline(always)]
-    pub fn fire(
-        &self,
-        plan: &Plan,
-        fault: usize,
-        rule: &Rule,
-        now: impl FnOnce() -> u64,
-    ) -> Option<u64> {
-        (self.is_enabled() && self.is_due(plan, fault, rule, now))
-            .then(|| self.fired.fetch_add(1, Relaxed).wrapping_add(1))
+    pub fn fire(&self, plan: &Plan, fault: usize, rule: &Rule, now: impl FnOnce() -> u64) -> bool {
+        let fires = self.is_enabled() && self.is_due(plan, fault, rule, now);
+        if fires {
+            self.fired.fetch_add(1, Relaxed);
+        }
+        fires
     }
 
     #[inline(always)]
@@ -88,7 +87,7 @@ impl Tally {
 
 impl Live {
     /// The place in [`Live::own`] for `object`, and what it holds if the object is known to be ours.
-    #[inline]
+    #[inline(always)]
     pub fn own_entry(&self, object: &Object) -> (&AtomicU64, u64) {
         let fingerprint = object.fingerprint();
         (&self.own[(fingerprint >> 8) as usize % self.own.len()], fingerprint)

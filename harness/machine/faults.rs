@@ -79,9 +79,7 @@ impl Faults {
 
     /// Counts a match, and says whether the fault's triggers fire on it.
     pub fn fire(&mut self, fault: usize) -> bool {
-        let fired = self.live.tallies[fault]
-            .fire(self.plan, fault, self.rule(fault), kernel::now)
-            .is_some();
+        let fired = self.live.tallies[fault].fire(self.plan, fault, self.rule(fault), kernel::now);
         if fired {
             self.witness(fault);
         }

@@ -46,7 +46,7 @@ pub fn handle(
     notice: &seccomp_notif,
     target: &Target,
     mut number: c_long,
-    shape: Shape,
+    shape: &Shape,
     mut words: Words,
 ) -> Response {
     if number == SYS_openat2 {
@@ -119,8 +119,7 @@ impl Trapped<'_> {
                     return (form == PathForm::MayBeEmpty)
                         .then(|| locator.descriptor(folder, args, found))?;
                 }
-                let is_thorough =
-                    self.request.changes_folder() || memchr::memmem::find(&path, b"shm").is_some();
+                let is_thorough = self.request.changes_folder() || locate::mentions_shm(&path);
                 let object = locator.path(folder, &path, is_thorough, found)?;
                 let whole = if let Object::Path(whole) = object {
                     whole.to_vec()

@@ -74,6 +74,17 @@ fn index(plan: &mut Plan, rule_count: usize, keep: impl Fn(usize, Op) -> bool) {
             plan.order[next] = rule as u16;
             next += 1;
         }
+        let listed = &plan.order[plan.head.first_rule[*op as usize] as usize..next];
+        let mut local = listed
+            .iter()
+            .map(|index| (index, &plan.rules[usize::from(*index)]))
+            .filter(|(_, rule)| rule.action != ASK);
+        plan.head.sole_errors[*op as usize] = match (local.next(), local.next()) {
+            (Some((index, rule)), None) if rule.action == ERROR && rule.conditional == 0 => {
+                index + 1
+            }
+            _ => 0,
+        };
     }
     plan.head.first_rule[Op::COUNT] = next as u32;
 }
@@ -170,6 +181,7 @@ impl Builder {
         glob.map(|glob| Pattern {
             text: self.span(glob.pattern.as_bytes()),
             negated: glob.negated.into(),
+            literal_len: shmfault_engine::glob::literal_len(glob.pattern.as_bytes()) as u16,
         })
         .unwrap_or_default()
     }

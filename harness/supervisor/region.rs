@@ -9,7 +9,6 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_PRIVATE, PROT_READ, PROT_WRITE};
-use shmfault_engine::intercept::WITNESSED;
 use shmfault_engine::op::Op;
 use shmfault_engine::plan::{Plan, Rule};
 use shmfault_engine::region::{Live, Region, Tally};
@@ -114,7 +113,7 @@ impl SharedRegion {
         let is_sound = |(index, tally): (usize, &Tally)| {
             tally.seal.load(Relaxed) == seal(faults.plan, index)
                 && tally.disabled.load(Relaxed) <= Tally::SWITCHED_OFF
-                && (faults.witnessed[index] || tally.fired.load(Relaxed) <= WITNESSED)
+                && (faults.witnessed[index] || tally.witnessed.load(Relaxed) == 0)
         };
         let is_intact = self.parts.iter().all(is_as_written)
             && self.live.mailbox.seal.load(Relaxed) == seal(faults.plan, usize::MAX)

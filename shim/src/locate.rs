@@ -22,6 +22,12 @@ pub fn below<'a>(folder: &str, path: &'a [u8]) -> Option<&'a [u8]> {
     path.strip_prefix(folder.as_bytes()).filter(|rest| matches!(rest, [] | [b'/', ..]))
 }
 
+/// Every way into /dev/shm from outside it spells that folder's name, links aside.
+#[inline(always)]
+pub fn mentions_shm(path: &[u8]) -> bool {
+    shmfault_engine::bytes::contains_three(path, *b"shm")
+}
+
 /// Whether an absolute path lies where the kernel describes the machine.
 pub fn is_kernel_path(path: &[u8]) -> bool {
     below("/proc", path).or(below("/sys", path)).is_some()

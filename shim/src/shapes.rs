@@ -165,9 +165,9 @@ static PLACES: [u8; 512] = {
 };
 
 #[inline]
-pub fn of_system_call(number: c_long) -> Option<Shape> {
+pub fn of_system_call(number: c_long) -> Option<&'static Shape> {
     let place = PLACES.get(number as usize)?.checked_sub(1)?;
-    system_calls().nth(place.into()).map(|(_, shape)| *shape)
+    system_calls().nth(place.into()).map(|(_, shape)| shape)
 }
 
 #[inline(always)]

@@ -3,16 +3,16 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use libc::*;
+use shmfault_engine::bytes;
 use shmfault_engine::call::{Args, Call, CallResult, Caller, Object, SEMAPHORE_PREFIX, SHM_FOLDER};
-use shmfault_engine::intercept::{Backend, Mapping, intercept};
+use shmfault_engine::intercept::{Backend, Mapping, intercept, repeat_error};
 use shmfault_engine::mail::{Message, NO_FAULT, Reply, Topic};
 use shmfault_engine::op::Op;
 use shmfault_engine::plan::Features;
 
-use super::quick::Path;
 use super::run::Run;
 use super::symbol::{Convention, Real, set_errno};
-use super::{mail, mapping, mappings, paging, pointers};
+use super::{mail, mapping, mappings, paging, pointers, quick};
 use crate::arch::Words;
 use crate::locate::{self, Locator};
 use crate::request::{PathForm, Request, Subject};
@@ -20,31 +20,57 @@ use crate::shapes::Shape;
 use crate::sys;
 use crate::text::Text;
 
-/// The handler of every call that is an operation. What is inlined here is what an unrelated call
-/// pays, and the compiler trims it to the shape.
+/// The handler of a call that is an operation.
 #[inline(always)]
-pub fn operation(shape: Shape, convention: Convention, real: Real, words: Words) -> usize {
+pub fn operation(shape: &'static Shape, convention: Convention, real: Real, words: Words) -> usize {
+    if !Run::may_be_watching(shape.op) && real.is_at_hand() {
+        return real.call(words);
+    }
+    let [a, b, c, d, e, f] = words;
+    any_operation(shape, convention, real, &[a, b, c, d, e, f])
+}
+
+/// Like [`operation`], but with its own copy of the screening, which the compiler trims to the shape.
+/// That is faster and larger, and every exec pays for the shim's size.
+#[inline(always)]
+pub fn frequent_operation(
+    shape: &'static Shape,
+    convention: Convention,
+    real: Real,
+    words: Words,
+) -> usize {
     if matches!(shape.op, Op::Munmap | Op::Mprotect | Op::Shmdt) {
         pointers::forget();
     }
     if shape.op == Op::Mmap && words[3] as i32 & MAP_FIXED != 0 {
         mapping::before_replacing(words[0], words[1]);
     }
-    match Run::watching(shape.op) {
-        Some(run) => request(run, &(shape.read)(&words), convention, real, words),
+    match Run::may_be_watching(shape.op).then(Run::current).flatten() {
+        Some(run) => screen(run, shape, convention, real, words),
         None => real.call(words),
     }
 }
 
+#[inline(never)]
+fn any_operation(
+    shape: &'static Shape,
+    convention: Convention,
+    real: Real,
+    words: &Words,
+) -> usize {
+    frequent_operation(shape, convention, real, *words)
+}
+
+/// Deals with unrelated calls and repeated errors, mostly without a system call.
 #[inline(always)]
-pub fn request(
+fn screen(
     run: Run,
-    request: &Request,
+    shape: &'static Shape,
     convention: Convention,
     real: Real,
     words: Words,
 ) -> usize {
-    let mut path = Path { bytes: &[], mentions_shm: false };
+    let request = (shape.read)(&words);
     let any_descriptor_matters =
         || run.live.objects_opened.load(Relaxed) != 0 || run.has(Features::ANY_PATH);
     let matters = match request.subject {
@@ -54,33 +80,51 @@ pub fn request(
         Subject::Address => {
             mappings::may_overlap(request.args.address as usize, request.args.size as usize)
         }
-        Subject::Path { folder, at, form } => match (Path::read(words[at]), form) {
-            (None | Some(Path { bytes: [], .. }), _) => {
-                form == PathForm::MayBeEmpty && any_descriptor_matters()
-            }
-            (Some(read), _) => {
-                path = read;
-                matches!(form, PathForm::Memory | PathForm::Semaphore)
+        Subject::Path { folder, at, form } => match pointers::string(words[at]) {
+            None | Some([]) => form == PathForm::MayBeEmpty && any_descriptor_matters(),
+            Some(path) => {
+                let name = plain_name(path, form);
+                if let Some(name) = name
+                    && let Some(errno) = repeated(run, &request, Object::Name(name))
+                {
+                    return convention.fail(errno);
+                }
+                name.is_some()
+                    || form == PathForm::Semaphore
                     || request.changes_folder()
-                    || path.may_matter(run, folder)
+                    || quick::may_matter(run, folder, path)
             }
         },
-        Subject::Machine | Subject::Key | Subject::Id(_) | Subject::Index(_) => true,
+        Subject::Key => match repeated(run, &request, locate::by_key(shape.op, words[0] as i32)) {
+            Some(errno) => return convention.fail(errno),
+            None => true,
+        },
+        Subject::Machine | Subject::Id(_) | Subject::Index(_) => true,
     };
-    if matters { related(run, request, path, convention, real, words) } else { real.call(words) }
+    // Copied here, so that the words stay in registers on the other paths.
+    let [a, b, c, d, e, f] = words;
+    if matters {
+        related(run, shape, convention, real, &[a, b, c, d, e, f])
+    } else {
+        real.call(words)
+    }
+}
+
+#[inline(always)]
+fn repeated(run: Run, request: &Request, object: Object) -> Option<i32> {
+    repeat_error(
+        &run.plan,
+        &run.live,
+        &Call { op: request.op, object, args: &request.args },
+        || run.caller(),
+    )
 }
 
 #[inline(never)]
-fn related(
-    run: Run,
-    request: &Request,
-    path: Path,
-    convention: Convention,
-    real: Real,
-    words: Words,
-) -> usize {
+fn related(run: Run, shape: &Shape, convention: Convention, real: Real, words: &Words) -> usize {
+    let (request, words) = (&(shape.read)(words), *words);
     let (mut args, mut found, mut other_path) = (request.args, Text::new(), Text::new());
-    let Some(object) = find(run, request, &words, path, &mut args, &mut found) else {
+    let Some(object) = find(run, request, &words, &mut args, &mut found) else {
         return real.call(words);
     };
     let mut hooked = Hooked { run, request, convention, real, words, other_path: &mut other_path };
@@ -95,12 +139,10 @@ fn related(
     }
 }
 
-#[inline(always)]
 fn find<'a>(
     run: Run,
     request: &Request,
     words: &Words,
-    path: Path<'a>,
     args: &mut Args,
     found: &'a mut Text,
 ) -> Option<Object<'a>> {
@@ -114,31 +156,37 @@ fn find<'a>(
         Subject::Index(index) => Some(locate::by_id(request.op, index, true, args)),
         Subject::Address => mappings::object_at(request.op, args, found),
         Subject::Descriptor(fd) => locator.descriptor(fd, args, found),
-        Subject::Path { folder, .. } if path.bytes.is_empty() => {
-            locator.descriptor(folder, args, found)
-        }
-        Subject::Path { form: PathForm::Memory, .. } => posix_name(path.bytes).map(Object::Name),
-        Subject::Path { form: PathForm::Semaphore, .. } => {
-            Some(Object::Name(found.push(SEMAPHORE_PREFIX)?.push(posix_name(path.bytes)?)?.bytes()))
-        }
-        Subject::Path { folder, form, .. } => {
-            if let (Some(name), None, PathForm::Plain) =
-                (locate::below(SHM_FOLDER, path.bytes).and_then(posix_name), request.source, form)
-            {
-                return Some(Object::Name(name));
-            }
-            let object = locator.path(
-                folder,
-                path.bytes,
-                path.mentions_shm || request.changes_folder(),
-                found,
-            )?;
+        Subject::Path { folder, at, form } => {
+            let path = pointers::string(words[at]).unwrap_or_default();
             if let Some((folder, at)) = request.source {
                 args.inode = sys::status_at(folder, words[at], AT_SYMLINK_NOFOLLOW)
                     .map_or(0, |status| status.st_ino);
             }
-            Some(object)
+            match (plain_name(path, form), form) {
+                (Some(name), _) => Some(Object::Name(name)),
+                (None, PathForm::Memory) => None,
+                (None, PathForm::Semaphore) => Some(Object::Name(
+                    found.push(SEMAPHORE_PREFIX)?.push(posix_name(path)?)?.bytes(),
+                )),
+                (None, _) if path.is_empty() => locator.descriptor(folder, args, found),
+                (None, _) => locator.path(
+                    folder,
+                    path,
+                    locate::mentions_shm(path) || request.changes_folder(),
+                    found,
+                ),
+            }
         }
+    }
+}
+
+/// The object's name, if the path simply holds it.
+#[inline(always)]
+fn plain_name(path: &[u8], form: PathForm) -> Option<&[u8]> {
+    match form {
+        PathForm::Plain | PathForm::MayBeEmpty => posix_name(locate::below(SHM_FOLDER, path)?),
+        PathForm::Memory => posix_name(path),
+        PathForm::Template | PathForm::Semaphore => None,
     }
 }
 
@@ -148,8 +196,9 @@ fn posix_name(mut name: &[u8]) -> Option<&[u8]> {
     while let [b'/', rest @ ..] = name {
         name = rest;
     }
-    let is_plain =
-        !matches!(name, [] | [b'.'] | [b'.', b'.']) && name.len() <= 255 && !name.contains(&b'/');
+    let is_plain = !matches!(name, [] | [b'.'] | [b'.', b'.'])
+        && name.len() <= 255
+        && !bytes::contains(name, b'/');
     is_plain.then_some(name)
 }
 
@@ -212,6 +261,7 @@ impl Backend for Hooked<'_> {
         self.redirect(reply)
     }
 
+    #[inline(never)]
     fn perform(&mut self, call: &Call, effects: Mapping) -> CallResult {
         let (run, real, convention) = (self.run, self.real, self.convention);
         let mut make = |words| convention.read(real.call(words));

@@ -3,13 +3,12 @@
 #![allow(clippy::missing_safety_doc, reason = "each has the contract of its libc namesake")]
 
 use libc::{AT_SYMLINK_NOFOLLOW, c_long};
-use shmfault_engine::op::Op;
 
-use super::handle::{self, operation};
-use super::run::Run;
+use super::handle::{frequent_operation, operation};
+use super::indirect::{FOPEN, FWRITE, OPENAT2};
 use super::symbol::Convention::{Code, Int, Long, Zero};
 use super::symbol::{NEXT_SYSCALL, OldStat, Real, Symbol};
-use super::{follow, fresh, mapping, paging, pointers, quick};
+use super::{follow, fresh, mapping, paging, quick};
 use crate::arch::{self, Words, gather_arguments};
 use crate::shapes::{self, *};
 
@@ -33,57 +32,59 @@ macro_rules! hooks {
 }
 
 hooks!(USUAL if "export", |real, words| {
-    shmget => operation(SHMGET, Int, real, words);
-    shmat => operation(SHMAT, Long, real, words);
-    shmdt => operation(SHMDT, Int, real, words);
-    shmctl => operation(SHMCTL, Int, real, words);
-    semget => operation(SEMGET, Int, real, words);
-    semop semtimedop => operation(SEMOP, Int, real, words);
-    semctl => operation(SEMCTL, Int, real, words);
+    shmget => frequent_operation(&SHMGET, Int, real, words);
+    shmat => operation(&SHMAT, Long, real, words);
+    shmdt => operation(&SHMDT, Int, real, words);
+    shmctl => operation(&SHMCTL, Int, real, words);
+    semget => operation(&SEMGET, Int, real, words);
+    semop semtimedop => operation(&SEMOP, Int, real, words);
+    semctl => operation(&SEMCTL, Int, real, words);
 
-    open open64 __open __open64 __open_2 __open64_2 => open_path(real, words);
-    openat openat64 __openat_2 __openat64_2 => open_at(real, words);
-    creat creat64 => operation(CREAT, Int, real, words);
-    fopen fopen64 freopen freopen64 => open_stream(real, words);
-    opendir => operation(OPENDIR, Zero, real, words);
-    mkstemp mkstemp64 mkostemp mkostemp64 mkstemps mkstemps64 mkostemps mkostemps64 => open_temporary(real, words);
-    shm_open => operation(SHM_OPEN, Int, real, words);
-    sem_open => operation(SEM_OPEN, Zero, real, words);
-    unlink remove rmdir => operation(UNLINK, Int, real, words);
-    unlinkat => operation(UNLINKAT, Int, real, words);
-    shm_unlink => operation(SHM_UNLINK, Int, real, words);
-    sem_unlink => operation(SEM_UNLINK, Int, real, words);
-    rename link => operation(RENAME, Int, real, words);
-    renameat renameat2 linkat => operation(RENAMEAT, Int, real, words);
-    mkdir mkfifo => operation(MKDIR, Int, real, words);
-    mkdirat mkfifoat => operation(MKDIRAT, Int, real, words);
-    mkdtemp => operation(MKDTEMP, Zero, real, words);
-    symlink => operation(SYMLINK, Int, real, words);
-    symlinkat => operation(SYMLINKAT, Int, real, words);
+    open open64 => frequent_operation(&OPEN, Int, real, words);
+    __open __open64 __open_2 __open64_2 => operation(&OPEN, Int, real, words);
+    openat openat64 => frequent_operation(&OPENAT, Int, real, words);
+    __openat_2 __openat64_2 => operation(&OPENAT, Int, real, words);
+    creat creat64 => operation(&CREAT, Int, real, words);
+    fopen fopen64 freopen freopen64 => operation(&FOPEN, Zero, real, words);
+    opendir => operation(&OPENDIR, Zero, real, words);
+    mkstemp mkstemp64 mkostemp mkostemp64 mkstemps mkstemps64 mkostemps mkostemps64 => operation(&MKSTEMP, Int, real, words);
+    shm_open => frequent_operation(&SHM_OPEN, Int, real, words);
+    sem_open => operation(&SEM_OPEN, Zero, real, words);
+    unlink remove rmdir => operation(&UNLINK, Int, real, words);
+    unlinkat => operation(&UNLINKAT, Int, real, words);
+    shm_unlink => operation(&SHM_UNLINK, Int, real, words);
+    sem_unlink => operation(&SEM_UNLINK, Int, real, words);
+    rename link => operation(&RENAME, Int, real, words);
+    renameat renameat2 linkat => operation(&RENAMEAT, Int, real, words);
+    mkdir mkfifo => operation(&MKDIR, Int, real, words);
+    mkdirat mkfifoat => operation(&MKDIRAT, Int, real, words);
+    mkdtemp => operation(&MKDTEMP, Zero, real, words);
+    symlink => operation(&SYMLINK, Int, real, words);
+    symlinkat => operation(&SYMLINKAT, Int, real, words);
 
-    ftruncate ftruncate64 => operation(FTRUNCATE, Int, real, words);
-    truncate truncate64 => operation(TRUNCATE, Int, real, words);
-    fallocate fallocate64 => operation(FALLOCATE, Int, real, words);
-    posix_fallocate posix_fallocate64 => operation(POSIX_FALLOCATE, Code, real, words);
-    fsetxattr => operation(FSETXATTR, Int, real, words);
-    setxattr => operation(SETXATTR, Int, real, words);
-    fstat fstat64 => operation(FSTAT, Int, real, words);
-    stat stat64 lstat lstat64 => operation(STAT, Int, real, words);
-    fstatat fstatat64 => operation(FSTATAT, Int, real, words);
-    statx => operation(STATX, Int, real, words);
-    statfs statfs64 => operation(STATFS, Int, real, words);
-    fstatfs fstatfs64 => operation(FSTATFS, Int, real, words);
-    statvfs statvfs64 => operation(STATVFS, Int, real, words);
-    fstatvfs fstatvfs64 => operation(FSTATVFS, Int, real, words);
-    access eaccess euidaccess => operation(ACCESS, Int, real, words);
-    faccessat => operation(FACCESSAT, Int, real, words);
+    ftruncate ftruncate64 => operation(&FTRUNCATE, Int, real, words);
+    truncate truncate64 => operation(&TRUNCATE, Int, real, words);
+    fallocate fallocate64 => operation(&FALLOCATE, Int, real, words);
+    posix_fallocate posix_fallocate64 => operation(&POSIX_FALLOCATE, Code, real, words);
+    fsetxattr => operation(&FSETXATTR, Int, real, words);
+    setxattr => operation(&SETXATTR, Int, real, words);
+    fstat fstat64 => operation(&FSTAT, Int, real, words);
+    stat stat64 lstat lstat64 => operation(&STAT, Int, real, words);
+    fstatat fstatat64 => operation(&FSTATAT, Int, real, words);
+    statx => operation(&STATX, Int, real, words);
+    statfs statfs64 => operation(&STATFS, Int, real, words);
+    fstatfs fstatfs64 => operation(&FSTATFS, Int, real, words);
+    statvfs statvfs64 => operation(&STATVFS, Int, real, words);
+    fstatvfs fstatvfs64 => operation(&FSTATVFS, Int, real, words);
+    access eaccess euidaccess => operation(&ACCESS, Int, real, words);
+    faccessat => operation(&FACCESSAT, Int, real, words);
 
-    mmap mmap64 => operation(MMAP, Long, early(real, libc::SYS_mmap), words);
-    mprotect => operation(MPROTECT, Int, early(real, libc::SYS_mprotect), words);
-    munmap => operation(MUNMAP, Int, early(real, libc::SYS_munmap), words);
-    madvise => operation(MADVISE, Int, early(real, libc::SYS_madvise), words);
-    mlock mlock2 => operation(MLOCK, Int, real, words);
-    munlock => operation(MUNLOCK, Int, real, words);
+    mmap mmap64 => frequent_operation(&MMAP, Long, early(real, libc::SYS_mmap), words);
+    mprotect => frequent_operation(&MPROTECT, Int, early(real, libc::SYS_mprotect), words);
+    munmap => frequent_operation(&MUNMAP, Int, early(real, libc::SYS_munmap), words);
+    madvise => frequent_operation(&MADVISE, Int, early(real, libc::SYS_madvise), words);
+    mlock mlock2 => operation(&MLOCK, Int, real, words);
+    munlock => operation(&MUNLOCK, Int, real, words);
     mremap => mapping::remap(early(real, libc::SYS_mremap), words);
 
     chdir fchdir => quick::change_folder(real, words);
@@ -103,28 +104,28 @@ hooks!(USUAL if "export", |real, words| {
 });
 
 hooks!(BEFORE_GLIBC_2_33 if "export", |real, words| {
-    __fxstat __fxstat64 => old_stat(FXSTAT, real, OldStat::Descriptor, words);
-    __xstat __xstat64 => old_stat(XSTAT, real, OldStat::Path(0), words);
-    __lxstat __lxstat64 => old_stat(XSTAT, real, OldStat::Path(AT_SYMLINK_NOFOLLOW), words);
-    __fxstatat __fxstatat64 => old_stat(FXSTATAT, real, OldStat::At, words);
+    __fxstat __fxstat64 => old_stat(&FXSTAT, real, OldStat::Descriptor, words);
+    __xstat __xstat64 => old_stat(&XSTAT, real, OldStat::Path(0), words);
+    __lxstat __lxstat64 => old_stat(&XSTAT, real, OldStat::Path(AT_SYMLINK_NOFOLLOW), words);
+    __fxstatat __fxstatat64 => old_stat(&FXSTATAT, real, OldStat::At, words);
 });
 
 hooks!(FREQUENT if "export-frequent", |real, words| {
-    write => with_buffer(words, || operation(WRITE, Long, real, words));
-    pwrite pwrite64 => with_buffer(words, || operation(PWRITE, Long, real, words));
-    writev => operation(WRITEV, Long, real, words);
-    fwrite fwrite_unlocked => write_stream(real, words);
+    write => with_buffer(words, || operation(&WRITE, Long, real, words));
+    pwrite pwrite64 => with_buffer(words, || operation(&PWRITE, Long, real, words));
+    writev => operation(&WRITEV, Long, real, words);
+    fwrite fwrite_unlocked => with_items(words, || operation(&FWRITE, Zero, real, words));
     read recv recvfrom send sendto => with_buffer(words, || real.call(words));
     fread fread_unlocked => with_items(words, || real.call(words));
     sigaction => paging::set_action(real, words);
     signal => paging::set_handler(real, words);
 
-    sysinfo => operation(SYSINFO, Int, real, words);
-    getloadavg => operation(GETLOADAVG, Int, real, words);
-    getrusage => operation(GETRUSAGE, Int, real, words);
-    times => operation(TIMES, Long, real, words);
-    clock => operation(CLOCK, Long, real, words);
-    clock_gettime => operation(CLOCK_GETTIME, Int, real, words);
+    sysinfo => operation(&SYSINFO, Int, real, words);
+    getloadavg => operation(&GETLOADAVG, Int, real, words);
+    getrusage => operation(&GETRUSAGE, Int, real, words);
+    times => operation(&TIMES, Long, real, words);
+    clock => operation(&CLOCK, Long, real, words);
+    clock_gettime => frequent_operation(&CLOCK_GETTIME, Int, real, words);
 });
 
 pub(super) fn resolve_all() {
@@ -139,58 +140,13 @@ pub(super) fn resolve_all() {
 /// Allocators map memory while they start, when `dlsym` could call back into them.
 #[inline(always)]
 fn early(real: Real, number: c_long) -> Real {
-    match real {
-        Real::Function(symbol) if !symbol.is_resolved() => Real::SystemCall(number),
-        _ => real,
-    }
+    if real.is_at_hand() { real } else { Real::SystemCall(number) }
 }
 
 #[inline(never)]
-fn open_path(real: Real, words: Words) -> usize {
-    operation(OPEN, Int, real, words)
-}
-
-#[inline(never)]
-fn open_at(real: Real, words: Words) -> usize {
-    operation(OPENAT, Int, real, words)
-}
-
-#[inline(never)]
-fn open_temporary(real: Real, words: Words) -> usize {
-    operation(MKSTEMP, Int, real, words)
-}
-
-#[inline(never)]
-fn open_stream(real: Real, words: Words) -> usize {
-    use libc::{O_APPEND, O_CREAT, O_EXCL, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY};
-    let (Some(run), Some(mode)) = (Run::watching(Op::Open), pointers::string(words[1])) else {
-        return real.call(words);
-    };
-    let has = |letter| mode.iter().take_while(|byte| **byte != b',').any(|byte| *byte == letter);
-    let (access, creation) = match mode.first() {
-        Some(b'w') => (O_WRONLY, O_CREAT | O_TRUNC),
-        Some(b'a') => (O_WRONLY, O_CREAT | O_APPEND),
-        _ => (O_RDONLY, 0),
-    };
-    let flags =
-        if has(b'+') { O_RDWR } else { access } | creation | if has(b'x') { O_EXCL } else { 0 };
-    handle::request(run, &(OPEN.read)(&[words[0], flags as usize, 0, 0, 0, 0]), Zero, real, words)
-}
-
-#[inline(never)]
-fn old_stat(shape: Shape, real: Real, kind: OldStat, words: Words) -> usize {
+fn old_stat(shape: &'static Shape, real: Real, kind: OldStat, words: Words) -> usize {
     let Real::Function(symbol) = real else { return real.call(words) };
-    any_operation(shape, Int, Real::Versioned(symbol, kind), words)
-}
-
-#[inline(never)]
-fn any_operation(
-    shape: Shape,
-    convention: super::symbol::Convention,
-    real: Real,
-    words: Words,
-) -> usize {
-    operation(shape, convention, real, words)
+    operation(shape, Int, Real::Versioned(symbol, kind), words)
 }
 
 /// For a call whose second and third arguments are a buffer and its length.
@@ -207,18 +163,6 @@ fn with_items(words: Words, call: impl FnOnce() -> usize) -> usize {
     call()
 }
 
-fn write_stream(real: Real, words: Words) -> usize {
-    let len = words[1].saturating_mul(words[2]);
-    with_items(words, || {
-        let Some(run) = Run::watching(Op::Write).filter(|_| len != 0) else {
-            return real.call(words);
-        };
-        let mut request = (WRITE.read)(&[fresh::descriptor_of(words[3]) as usize, 0, len, 0, 0, 0]);
-        request.size_at = request.size_at.filter(|_| words[1] == 1);
-        handle::request(run, &request, Zero, real, words)
-    })
-}
-
 #[cfg_attr(feature = "export", unsafe(no_mangle))]
 pub unsafe extern "C" fn syscall(
     number: c_long,
@@ -231,13 +175,8 @@ pub unsafe extern "C" fn syscall(
 ) -> usize {
     let (real, words) = (Real::SystemCall(number), [a, b, c, d, e, f]);
     match (number, shapes::of_system_call(number)) {
-        (libc::SYS_openat2, _) => match Run::watching(Op::Open).zip(pointers::word(c)) {
-            Some((run, flags)) => {
-                handle::request(run, &(OPENAT.read)(&[a, b, flags, 0, 0, 0]), Long, real, words)
-            }
-            None => real.call(words),
-        },
-        (_, Some(shape)) => any_operation(shape, Long, real, words),
+        (libc::SYS_openat2, _) => operation(&OPENAT2, Long, real, words),
+        (_, Some(shape)) => operation(shape, Long, real, words),
         (libc::SYS_execve, _) => follow::execve(real, words),
         (libc::SYS_execveat, _) => follow::execveat(real, words),
         (libc::SYS_chdir | libc::SYS_fchdir, _) => quick::change_folder(real, words),

@@ -6,6 +6,7 @@ mod follow;
 mod fresh;
 mod handle;
 pub mod hooks;
+mod indirect;
 mod mail;
 mod mapping;
 mod mappings;

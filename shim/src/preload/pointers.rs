@@ -46,26 +46,17 @@ fn probe(address: usize, entry: &AtomicUsize, proof: usize) -> bool {
 /// The C string at `address`, without its NUL, if all of it can be read.
 #[inline(always)]
 pub fn string<'a>(address: usize) -> Option<&'a [u8]> {
-    scan(address, |_| {})
-}
-
-/// Like [`string`], but shows each byte to `visit` on the way.
-#[inline(always)]
-pub fn scan<'a>(address: usize, mut visit: impl FnMut(u8)) -> Option<&'a [u8]> {
-    let mut at = address;
-    while is_readable(at) {
-        let page_end = (at | (SMALLEST_PAGE - 1)).wrapping_add(1);
-        while at != page_end {
-            // SAFETY: the page is readable.
-            let byte = unsafe { *(at as *const u8) };
-            if byte == 0 {
-                // SAFETY: all of these bytes have been read.
-                return Some(unsafe {
-                    core::slice::from_raw_parts(address as *const u8, at - address)
-                });
-            }
-            visit(byte);
-            at += 1;
+    let mut end = address;
+    while is_readable(end) {
+        let room = SMALLEST_PAGE - end % SMALLEST_PAGE;
+        // SAFETY: the page is readable. libc's search is used as memory checkers know it to be sound.
+        let len = unsafe { libc::strnlen(end as _, room) };
+        end = end.wrapping_add(len);
+        if len < room {
+            // SAFETY: all of these bytes have been read.
+            return Some(unsafe {
+                core::slice::from_raw_parts(address as *const u8, end - address)
+            });
         }
     }
     None

@@ -3,14 +3,14 @@
 use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::Relaxed;
 
+use shmfault_engine::bytes::contains_three;
 use shmfault_engine::call::SHM_FOLDER;
 use shmfault_engine::plan::Features;
 
-use super::pointers;
 use super::run::Run;
 use super::symbol::Real;
 use crate::arch::Words;
-use crate::locate::{below, is_kernel_path};
+use crate::locate::{below, is_kernel_path, mentions_shm};
 use crate::sys;
 use crate::text::Text;
 
@@ -20,39 +20,17 @@ const UNKNOWN: u8 = 0;
 const UNRELATED: u8 = 1;
 const RELATED: u8 = 2;
 
-/// A path that a call was given.
-#[derive(Clone, Copy)]
-pub struct Path<'a> {
-    pub bytes: &'a [u8],
-    /// Every way into /dev/shm from outside it spells that folder's name, links aside.
-    pub mentions_shm: bool,
+/// False only if no rule can concern `path`, taken from the descriptor `folder`.
+#[inline(always)]
+pub fn may_matter(run: Run, folder: i32, path: &[u8]) -> bool {
+    mentions_shm(path)
+        || run.has(Features::ANY_PATH | Features::KERNEL_PATHS) && may_be_selected(run, path)
+        || path.first() != Some(&b'/') && folder_matters(run, folder)
 }
 
-impl<'a> Path<'a> {
-    #[inline(always)]
-    pub fn read(address: usize) -> Option<Path<'a>> {
-        const SHM: u32 = u32::from_be_bytes(*b"shm\0");
-        let (mut last_three, mut mentions_shm) = (0u32, false);
-        let bytes = pointers::scan(address, |byte| {
-            last_three = (last_three | u32::from(byte)) << 8;
-            mentions_shm |= last_three == SHM;
-        })?;
-        Some(Path { bytes, mentions_shm })
-    }
-
-    /// False only if no rule can concern this path, taken from the descriptor `folder`.
-    #[inline(always)]
-    pub fn may_matter(self, run: Run, folder: i32) -> bool {
-        self.mentions_shm
-            || run.has(Features::ANY_PATH | Features::KERNEL_PATHS)
-                && may_be_selected(run, self.bytes)
-            || self.bytes.first() != Some(&b'/') && folder_matters(run, folder)
-    }
-}
-
+#[inline(never)]
 fn may_be_selected(run: Run, path: &[u8]) -> bool {
-    run.has(Features::ANY_PATH)
-        || path.split(|byte| *byte == b'/').any(|part| matches!(part, b"proc" | b"sys"))
+    run.has(Features::ANY_PATH) || contains_three(path, *b"pro") || contains_three(path, *b"sys")
 }
 
 #[inline(always)]

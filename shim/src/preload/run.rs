@@ -85,10 +85,10 @@ impl Run {
         }
     }
 
-    /// The run, if it is watching `op`. This is all that an unwatched call costs.
+    /// This is all that an unwatched call costs.
     #[inline(always)]
-    pub fn watching(op: Op) -> Option<Run> {
-        if Ops(WATCHED.load(Relaxed)).contains(op) { Run::current() } else { None }
+    pub fn may_be_watching(op: Op) -> bool {
+        Ops(WATCHED.load(Relaxed)).contains(op)
     }
 
     #[inline(always)]

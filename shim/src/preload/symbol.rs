@@ -26,6 +26,7 @@ impl Symbol {
         self.name.trim_end_matches('\0')
     }
 
+    #[inline(always)]
     pub fn is_resolved(&self) -> bool {
         self.address.load(Relaxed) != 0
     }
@@ -88,6 +89,12 @@ pub enum OldStat {
 }
 
 impl Real {
+    /// Whether calling it takes no lookup.
+    #[inline(always)]
+    pub fn is_at_hand(self) -> bool {
+        !matches!(self, Real::Function(symbol) if !symbol.is_resolved())
+    }
+
     #[inline(always)]
     pub fn call(self, words: Words) -> usize {
         let [_, a, b, c, d, _] = words;
@@ -111,6 +118,7 @@ impl Real {
 
 pub static NEXT_SYSCALL: Symbol = Symbol::new("syscall\0");
 
+#[inline(never)]
 fn system_call(number: c_long, words: Words) -> usize {
     type Function = unsafe extern "C" fn(c_long, ...) -> usize;
     let [a, b, c, d, e, f] = words;
