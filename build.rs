@@ -28,8 +28,21 @@ fn main() {
         let built = wrapper.join("target").join(&target).join("release/libwrapper.so");
         fs::copy(built, out.join(file)).expect("the shim was built");
     }
+    shorten_start_up();
     // Cargo runs this again when a build dependency changes, so no other file needs watching.
     println!("cargo::rerun-if-changed=build.rs");
+}
+
+/// Every wrapped command waits for the binary to load. Relocating it and loading the unwinder as a
+/// library of its own are a tenth of what `run` adds.
+fn shorten_start_up() {
+    let features = env::var("CARGO_CFG_TARGET_FEATURE").unwrap_or_default();
+    if env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|libc| libc == "gnu")
+        && !features.contains("crt-static")
+    {
+        println!("cargo::rustc-link-arg-bins=-no-pie");
+        println!("cargo::rustc-link-arg-bins=-Wl,--whole-archive,-lgcc_eh,--no-whole-archive");
+    }
 }
 
 fn manifest() -> String {
