@@ -86,3 +86,12 @@ pub fn variable(pid: i32, name: &str) -> Option<Vec<u8>> {
     entries
         .find_map(|entry| Some(entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?.to_vec()))
 }
+
+/// Whether any thread of a process is running or about to.
+pub fn is_busy(pid: i32) -> bool {
+    let is_running = |thread: fs::DirEntry| {
+        let stat = fs::read(thread.path().join("stat")).unwrap_or_default();
+        matches!(memchr::memrchr(b')', &stat).and_then(|end| stat.get(end + 2)), Some(b'R' | b'D'))
+    };
+    fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten().any(is_running)
+}

@@ -46,12 +46,8 @@ fn kill_members(path: &Path) -> bool {
         .flatten()
         .flatten()
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let has_shim = |pid| {
-        memchr::memmem::find(&maps::text(pid), path.join("shim.so").as_os_str().as_bytes())
-            .is_some()
-    };
     let members = pids.filter(|pid| {
-        process::variable(*pid, RUN_VARIABLE).is_some_and(mentions) || has_shim(*pid)
+        process::variable(*pid, RUN_VARIABLE).is_some_and(mentions) || mentions(maps::text(*pid))
     });
     members.filter(|pid| process::signal(*pid, libc::SIGKILL).is_ok()).count() > 0
 }

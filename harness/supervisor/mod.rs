@@ -1,13 +1,11 @@
 //! The supervisor: one process per run, inside the run's namespaces. It starts and reaps the steps,
 //! answers the back ends, judges, and cleans up, also when the harness has been killed.
 
-pub mod capture;
 pub mod desk;
 mod plan;
 mod region;
 mod sandbox;
-mod spawn;
-mod steps;
+pub mod steps;
 mod tree;
 
 use std::fs::{self, File};
@@ -25,8 +23,7 @@ use shmfault_engine::op::{Family, Op, Ops};
 use self::desk::{Desk, SharedDesk};
 use self::region::SharedRegion;
 use self::sandbox::Sandbox;
-use self::spawn::Inheritance;
-use self::steps::Steps;
+use self::steps::{Inheritance, Steps};
 use self::tree::Tree;
 use crate::kernel::signals::Signals;
 use crate::kernel::{shm_folder, thread};

@@ -76,7 +76,7 @@ impl<'a> Tree<'a> {
     }
 
     /// Whether any child is left.
-    fn reap(&mut self) -> bool {
+    pub fn reap(&mut self) -> bool {
         while self.child_signals.next().is_some() {}
         loop {
             let mut status = 0;

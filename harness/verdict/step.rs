@@ -8,7 +8,7 @@ use crate::outcome::{Cause, Ending, Failure};
 use crate::report::words;
 use crate::run::RunError;
 use crate::scenario::{Action, Exit, Expect, Ready, Scenario, Step, Text};
-use crate::supervisor::capture::{self, Capture};
+use crate::supervisor::steps::capture::{self, Capture};
 use crate::{text, vocabulary};
 
 const STREAMS: [&str; 2] = ["stdout", "stderr"];

@@ -3,6 +3,7 @@
 use core::ffi::CStr;
 
 use libc::*;
+use shmfault_engine::plan::{Features, Plan};
 
 use crate::text::Text;
 use crate::{arch, sys};
@@ -48,6 +49,13 @@ impl Program {
             kind = inspect(core::mem::take(&mut interpreter).c_str(), &mut interpreter);
         }
         kind.unwrap_or(Program::Dynamic)
+    }
+
+    /// Whether the run puts it under seccomp.
+    pub fn needs_trap(self, plan: &Plan) -> bool {
+        let features = plan.head.features;
+        features.has(Features::ALWAYS_TRAP)
+            || self.bypasses_libc() && !features.has(Features::NEVER_TRAP)
     }
 
     /// Whether only seccomp sees its calls.

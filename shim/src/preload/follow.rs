@@ -46,10 +46,6 @@ impl Named {
     }
 }
 
-fn needs_trap(run: Run, program: Program) -> bool {
-    run.has(Features::ALWAYS_TRAP) || program.bypasses_libc() && !run.has(Features::NEVER_TRAP)
-}
-
 fn announce(run: Run, pid: i32, path: &CStr, program: Program, trap_errno: i32) {
     mail::send(run, Topic::Exec, |message| {
         (message.value, message.args.cmd, message.errno) = (pid.into(), program as i32, trap_errno);
@@ -67,7 +63,7 @@ fn exec(real: Real, mut words: Words, named: Named, environment_at: usize) -> us
     let path = named.find(run, &mut found);
     if let Some(path) = path {
         let program = Program::at(path);
-        let trapped = if needs_trap(run, program) { trap::install(run) } else { Ok(()) };
+        let trapped = if program.needs_trap(&run.plan) { trap::install(run) } else { Ok(()) };
         announce(run, sys::ask(SYS_getpid), path, program, trapped.err().unwrap_or(0));
         // Its loader would complain about the shim on the target's standard error.
         shim &= program != Program::Foreign;
@@ -123,7 +119,7 @@ fn spawn(real: Real, mut words: Words, named: Named) -> usize {
     };
     let path = named.find(run, &mut found);
     let mut program = path.map_or(Program::Dynamic, Program::at);
-    let launch = path.filter(|_| needs_trap(run, program)).map(CStr::to_bytes);
+    let launch = path.filter(|_| program.needs_trap(&run.plan)).map(CStr::to_bytes);
     if launch.is_some() {
         (words[1], program) =
             (run.plan.text(run.plan.head.launcher).as_ptr() as usize, Program::Dynamic);

@@ -1,32 +1,33 @@
 //! Runs a scenario's steps in order, until one fails.
 
+pub mod capture;
+mod child;
+mod ending;
+mod ready;
+mod spawn;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use libc::{SIGINT, SIGKILL, SIGQUIT, SIGTERM};
-use shmfault_engine::glob;
-use shmfault_engine::region::RUN_VARIABLE;
-
-use super::capture::Capture;
+use self::capture::Capture;
+pub use self::child::Inheritance;
+use self::spawn::NotStarted;
 use super::desk::SharedDesk;
-use super::spawn::{self, Inheritance, NotStarted};
 use super::tree::Tree;
-use crate::kernel::process::{self, Descendant};
-use crate::kernel::{shm_folder, signals, system_v};
+use crate::kernel::process;
 use crate::outcome::{Cause, Ending, Outcome, StepOutcome};
 use crate::report::words;
 use crate::run::RunError;
 use crate::run::job::Job;
-use crate::scenario::{Action, Program, Ready, Text};
+use crate::scenario::{Action, Program, Text};
 use crate::verdict::{self, Observed};
-use crate::vocabulary;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-/// How often a file or an object is looked for. Nothing announces those in every case.
-const READY_INTERVAL: Duration = Duration::from_millis(2);
+/// How often to look for what nothing announces, such as a file or the end of a daemon.
+const LOOK_INTERVAL: Duration = Duration::from_millis(2);
 /// The bytes of output that a run keeps for judging, for reports, and for one stream's report.
 const CAPTURED: usize = 16 << 20;
 const REPORTED: usize = 4 << 20;
@@ -97,7 +98,7 @@ impl<'a> Steps<'a> {
                 }
             }
         }
-        Ok(true)
+        self.let_helpers_finish().map(|()| true)
     }
 
     fn deadline(&self, index: usize) -> Option<Instant> {
@@ -121,7 +122,7 @@ impl<'a> Steps<'a> {
             running.streams[stream].watch_for(text);
         }
         for ready in &program.ready {
-            if let Some((stream, needle)) = awaited_output(&ready.value) {
+            if let Some((stream, needle)) = ready::awaited_output(&ready.value) {
                 running.streams[stream].watch_for(&Text::Contains(needle.into()));
             }
         }
@@ -155,159 +156,16 @@ impl<'a> Steps<'a> {
             }
         }
         drop(desk);
+        self.running.insert(index, running);
         // Not before now, so that the thread starts while the program is being loaded.
-        if self.running.is_empty() {
-            self.running.insert(index, running);
+        if self.running.len() == 1 {
             self.desk.open().map_err(RunError::cannot("start a thread"))?;
-        } else {
-            self.running.insert(index, running);
         }
         match (self.running[&index].is_judged, program.background) {
             (true, _) => Ok(()),
             (false, true) => self.await_readiness(index, program),
             (false, false) => self.await_end(index, index).and_then(|()| self.judge(index, index)),
         }
-    }
-
-    fn await_readiness(&mut self, index: usize, program: &Program) -> Result<(), RunError> {
-        let (deadline, folder) = (self.deadline(index), spawn::folder_of(self.job, program));
-        for ready in &program.ready {
-            let is_ready = |steps: &Steps| match (&ready.value, awaited_output(&ready.value)) {
-                (_, Some((stream, needle))) => {
-                    steps.running[&index].streams[stream].has_seen(needle.as_bytes())
-                }
-                (Ready::File(path), _) => {
-                    folder.join(spawn::expand(steps.job, path.as_os_str())).exists()
-                }
-                (Ready::Object(object), _) => steps.has_object(object),
-                _ => false,
-            };
-            // A program that daemonises exits with 0, and its daemon may still become ready.
-            let is_over = |steps: &Steps| match steps.running[&index].ending {
-                Some((Ending::Exited(0), _)) => Tree::members(steps.belongs_to(index)).is_empty(),
-                ending => ending.is_some(),
-            };
-            self.wait_until(deadline, Some(READY_INTERVAL), |steps| {
-                is_ready(steps) || is_over(steps)
-            })?;
-            self.read_pending(index);
-            if !is_ready(self) {
-                let actual = self.running[&index]
-                    .ending
-                    .map_or("the timeout came first".into(), |(ending, _)| {
-                        format!("it ended first, with {ending}")
-                    });
-                let expected = format!(
-                    "the step to become ready: {}",
-                    verdict::describe_readiness(&ready.value)
-                );
-                self.outcome.failures.push(verdict::failure(
-                    self.job.scenario,
-                    index,
-                    Cause::Start,
-                    ready.place.as_ref(),
-                    expected,
-                    actual,
-                ));
-                self.running.entry(index).and_modify(|running| running.is_judged = true);
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    /// Whether the run has an object with this key, or with a name that matches.
-    fn has_object(&self, object: &str) -> bool {
-        use shmfault_engine::call::Object;
-        let desk = self.desk.lock();
-        let is_ours = |object| !desk.machine.ledger.is_foreign(object);
-        let has_key = |key| {
-            system_v::segment_by_key(key).is_some_and(|id| is_ours(Object::Segment { key, id }))
-                || system_v::semaphores_by_key(key)
-                    .is_some_and(|id| is_ours(Object::Semaphores { key, id }))
-        };
-        let (pattern, negated) =
-            object.strip_prefix('!').map_or((object, false), |pattern| (pattern, true));
-        let matches = |name: &[u8]| {
-            [Some(name), name.strip_prefix(b"sem.")]
-                .into_iter()
-                .flatten()
-                .any(|name| glob::matches(pattern.as_bytes(), name))
-        };
-        vocabulary::number::key(object).is_ok_and(has_key)
-            || shm_folder::names().iter().any(|name| {
-                matches(name) != negated && !desk.machine.ledger.is_foreign(Object::Name(name))
-            })
-    }
-
-    /// Recognises a step's processes, also those that have left their parent.
-    fn belongs_to(&self, step: usize) -> impl Fn(Descendant) -> bool + use<> {
-        let (desk, root) = (self.desk, self.running[&step].pid);
-        let has_ended = self.running[&step].ending.is_some();
-        desk.lock().drain();
-        move |child| {
-            let by_group = || {
-                rustix::process::getpgid(rustix::process::Pid::from_raw(child.pid))
-                    .is_ok_and(|group| group.as_raw_nonzero().get() == root)
-            };
-            let by_variable = || {
-                process::variable(child.pid, RUN_VARIABLE)
-                    .is_some_and(|value| value.starts_with(format!("{step}:").as_bytes()))
-            };
-            child.parent == process::own_pid()
-                && (child.pid == root && !has_ended
-                    || desk
-                        .lock()
-                        .reach
-                        .step_of(child.pid)
-                        .map_or_else(|| by_group() || by_variable(), |seen| seen == step))
-        }
-    }
-
-    fn kill(&mut self, index: usize, step: usize, signal: i32) -> Result<(), RunError> {
-        self.wait_until(Some(Instant::now()), None, |_| false)?;
-        let (pid, has_ended) = (self.running[&step].pid, self.running[&step].ending.is_some());
-        self.running.entry(step).and_modify(|running| running.sent.push(signal));
-        let (belongs, ends_it) = (
-            self.belongs_to(step),
-            matches!(signal, SIGTERM | SIGINT | SIGQUIT) || signals::would_end(pid, signal),
-        );
-        if signal == SIGKILL {
-            self.tree.kill(belongs);
-            self.take_endings();
-        } else if has_ended {
-            // What is left of it are daemons.
-            process::descendants()
-                .into_iter()
-                .filter(|child| belongs(*child))
-                .for_each(|child| _ = process::signal(child.pid, signal));
-            if matches!(signal, SIGTERM | SIGINT | SIGQUIT) {
-                self.wait_until(self.deadline(index), Some(READY_INTERVAL), |_| {
-                    Tree::members(&belongs).is_empty()
-                })?;
-            }
-        } else {
-            let _ = process::signal(-pid, signal).or_else(|_| process::signal(pid, signal));
-            if ends_it {
-                self.await_end(index, step)?;
-            }
-        }
-        self.judge(index, step)
-    }
-
-    /// Waits for `step`'s program to end, within the timeout of the step `index`.
-    fn await_end(&mut self, index: usize, step: usize) -> Result<(), RunError> {
-        let has_own = self.job.scenario.steps[index].timeout.is_some();
-        if !self.wait_until(self.deadline(if has_own { index } else { step }), None, |steps| {
-            steps.running[&step].ending.is_some()
-        })? {
-            let belongs = self.belongs_to(step);
-            self.running
-                .entry(step)
-                .and_modify(|running| running.ending = Some((Ending::TimedOut, Instant::now())));
-            self.tree.kill(belongs);
-        }
-        Ok(())
     }
 
     /// Serves the run until `is_done`, looking at least once. False if the deadline came first.
@@ -475,14 +333,5 @@ impl<'a> Steps<'a> {
             })
         };
         Ok(Outcome { steps: self.running.into_iter().filter_map(report).collect(), ..self.outcome })
-    }
-}
-
-/// The stream and the text that a readiness condition waits for, if it waits for output.
-fn awaited_output(ready: &Ready) -> Option<(usize, &str)> {
-    match ready {
-        Ready::Stdout(text) => Some((0, text)),
-        Ready::Stderr(text) => Some((1, text)),
-        Ready::File(_) | Ready::Object(_) => None,
     }
 }

@@ -1,37 +1,25 @@
 //! Starts a step's program, with the shim or under seccomp.
 
-use std::ffi::{CString, OsStr, OsString, c_char, c_void};
+use std::ffi::{CString, OsStr, OsString, c_char};
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use libc::*;
+use libc::{EACCES, EINVAL, EIO, ENOENT};
 use rustix::pipe::PipeFlags;
-use rustix::process::{Resource, Rlimit};
-use shmfault_engine::plan::{Features, Plan};
+use shmfault_engine::plan::Plan;
 use shmfault_engine::region::{LAUNCH_VARIABLE, RUN_VARIABLE};
 use shmfault_shim::program::{self, Program as Kind};
-use shmfault_shim::sys;
 use shmfault_shim::text::Text;
 
-use crate::kernel::signals::Signals;
-use crate::kernel::{check, process};
+use super::child::{Child, Inheritance, Stage};
+use crate::kernel::process;
 use crate::run::job::{Job, User};
 use crate::scenario::Program;
 
 const SCRATCH_VARIABLE: &str = "SHMFAULT_TMP";
-
-/// What the supervisor changed in itself, and a program gets back as the harness had it.
-#[derive(Clone, Copy)]
-pub struct Inheritance {
-    pub mask: Signals,
-    pub group: i32,
-    pub ignores_children: bool,
-    pub open_files: Rlimit,
-    pub umask: u32,
-}
 
 pub struct Started {
     pub pid: i32,
@@ -144,11 +132,8 @@ pub fn start(
     let from_here = c_string(folder.join(&path).into_os_string().into_vec())?;
 
     let mut kind = Kind::at(&from_here);
-    let features = plan.head.features;
-    let needs_trap = features.has(Features::ALWAYS_TRAP)
-        || kind.bypasses_libc() && !features.has(Features::NEVER_TRAP);
     let mut executed = path.clone().into_os_string().into_vec();
-    if needs_trap && program::is_runnable(&from_here) {
+    if kind.needs_trap(plan) && program::is_runnable(&from_here) {
         environment.set(LAUNCH_VARIABLE, &path);
         (executed, kind) = (plan.text(plan.head.launcher).to_vec(), Kind::Dynamic);
     }
@@ -234,99 +219,5 @@ impl Streams {
         };
         let (stdout, stderr) = (pipe()?, pipe()?);
         Ok(Streams { theirs: [stdin.into(), stdout.1, stderr.1], ours: [stdout.0, stderr.0] })
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Stage {
-    Folder,
-    User,
-    Program,
-}
-
-/// All that the child needs. It shares the supervisor's memory until its exec, which spares a copy
-/// of the page tables and of the supervisor's attaches, so it only makes system calls.
-struct Child<'a> {
-    path: &'a CString,
-    argv: Vec<*const c_char>,
-    /// For a file that the kernel cannot execute, which is then taken for a script.
-    shell_argv: Vec<*const c_char>,
-    environment: Vec<*const c_char>,
-    folder: CString,
-    streams: Option<[i32; 3]>,
-    user: Option<&'a User>,
-    inheritance: Inheritance,
-    supervisor: i32,
-    failure: Option<(i32, Stage)>,
-}
-
-impl Child<'_> {
-    fn run(&mut self) -> io::Result<i32> {
-        extern "C" fn entry(child: *mut c_void) -> i32 {
-            // SAFETY: the thread that lent it is suspended until this process ends or is replaced.
-            let child = unsafe { &mut *child.cast::<Child>() };
-            child.failure = child.become_program().err();
-            127
-        }
-        let mut stack = Vec::<u128>::with_capacity(4096);
-        // SAFETY: the stack and `self` outlive the child's use of them, as CLONE_VFORK waits.
-        check(unsafe {
-            clone(
-                entry,
-                stack.as_mut_ptr().add(stack.capacity()).cast(),
-                CLONE_VM | CLONE_VFORK | SIGCHLD,
-                (self as *mut Child).cast(),
-            )
-        })
-    }
-
-    fn become_program(&self) -> Result<(), (i32, Stage)> {
-        let at = |stage| move |errno| (errno, stage);
-        // SAFETY: these calls take plain numbers, or pointers into `self`. Ids are set by raw calls,
-        // as libc's would set those of the supervisor's threads too.
-        unsafe {
-            let mut mask = self.inheritance.mask;
-            if let Some(streams) = self.streams {
-                (0..).zip(streams).for_each(|(number, stream)| _ = dup2(stream, number));
-                setpgid(0, 0);
-                (1..=SIGRTMAX()).for_each(|number| _ = signal(number, SIG_DFL));
-                mask = Signals::default();
-            } else {
-                setpgid(0, self.inheritance.group);
-                if self.inheritance.ignores_children {
-                    signal(SIGCHLD, SIG_IGN);
-                }
-            }
-            let _ = rustix::process::setrlimit(Resource::Nofile, self.inheritance.open_files);
-            umask(self.inheritance.umask);
-            if !self.folder.is_empty() {
-                sys::call(SYS_chdir, [self.folder.as_ptr() as usize]).map_err(at(Stage::Folder))?;
-            }
-            if let Some(user) = self.user {
-                sys::call(SYS_setgroups, [user.groups.len(), user.groups.as_ptr() as usize])
-                    .and_then(|_| sys::call(SYS_setgid, [user.gid as usize]))
-                    .and_then(|_| sys::call(SYS_setuid, [user.uid as usize]))
-                    .map_err(at(Stage::User))?;
-            }
-            prctl(PR_SET_PDEATHSIG, SIGKILL);
-            if getppid() != self.supervisor {
-                return Err((ESRCH, Stage::Program));
-            }
-            mask.set_blocked();
-            let exec = |path: *const c_char, argv: &[_]| {
-                sys::call(
-                    SYS_execve,
-                    [path as usize, argv.as_ptr() as usize, self.environment.as_ptr() as usize],
-                )
-            };
-            let failed = exec(self.path.as_ptr(), &self.argv);
-            if failed == Err(ENOEXEC) {
-                exec(c"/bin/sh".as_ptr(), &self.shell_argv)
-            } else {
-                failed
-            }
-            .map(drop)
-            .map_err(at(Stage::Program))
-        }
     }
 }

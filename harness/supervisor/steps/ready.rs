@@ -1,0 +1,97 @@
+//! Waits until a background step is ready.
+
+use shmfault_engine::glob;
+
+use super::{LOOK_INTERVAL, Steps, spawn};
+use crate::kernel::{shm_folder, system_v};
+use crate::outcome::{Cause, Ending};
+use crate::run::RunError;
+use crate::scenario::{Program, Ready};
+use crate::supervisor::tree::Tree;
+use crate::{verdict, vocabulary};
+
+impl Steps<'_> {
+    pub(super) fn await_readiness(
+        &mut self,
+        index: usize,
+        program: &Program,
+    ) -> Result<(), RunError> {
+        let (deadline, folder) = (self.deadline(index), spawn::folder_of(self.job, program));
+        for ready in &program.ready {
+            let is_ready = |steps: &Steps| match (&ready.value, awaited_output(&ready.value)) {
+                (_, Some((stream, needle))) => {
+                    steps.running[&index].streams[stream].has_seen(needle.as_bytes())
+                }
+                (Ready::File(path), _) => {
+                    folder.join(spawn::expand(steps.job, path.as_os_str())).exists()
+                }
+                (Ready::Object(object), _) => steps.has_object(object),
+                _ => false,
+            };
+            // A program that daemonises exits with 0, and its daemon may still become ready.
+            let is_over = |steps: &Steps| match steps.running[&index].ending {
+                Some((Ending::Exited(0), _)) => Tree::members(steps.belongs_to(index)).is_empty(),
+                ending => ending.is_some(),
+            };
+            self.wait_until(deadline, Some(LOOK_INTERVAL), |steps| {
+                is_ready(steps) || is_over(steps)
+            })?;
+            self.read_pending(index);
+            if !is_ready(self) {
+                let actual = self.running[&index]
+                    .ending
+                    .map_or("the timeout came first".into(), |(ending, _)| {
+                        format!("it ended first, with {ending}")
+                    });
+                let expected = format!(
+                    "the step to become ready: {}",
+                    verdict::describe_readiness(&ready.value)
+                );
+                self.outcome.failures.push(verdict::failure(
+                    self.job.scenario,
+                    index,
+                    Cause::Start,
+                    ready.place.as_ref(),
+                    expected,
+                    actual,
+                ));
+                self.running.entry(index).and_modify(|running| running.is_judged = true);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the run has an object with this key, or with a name that matches.
+    fn has_object(&self, object: &str) -> bool {
+        use shmfault_engine::call::Object;
+        let desk = self.desk.lock();
+        let is_ours = |object| !desk.machine.ledger.is_foreign(object);
+        let has_key = |key| {
+            system_v::segment_by_key(key).is_some_and(|id| is_ours(Object::Segment { key, id }))
+                || system_v::semaphores_by_key(key)
+                    .is_some_and(|id| is_ours(Object::Semaphores { key, id }))
+        };
+        let (pattern, negated) =
+            object.strip_prefix('!').map_or((object, false), |pattern| (pattern, true));
+        let matches = |name: &[u8]| {
+            [Some(name), name.strip_prefix(b"sem.")]
+                .into_iter()
+                .flatten()
+                .any(|name| glob::matches(pattern.as_bytes(), name))
+        };
+        vocabulary::number::key(object).is_ok_and(has_key)
+            || shm_folder::names().iter().any(|name| {
+                matches(name) != negated && !desk.machine.ledger.is_foreign(Object::Name(name))
+            })
+    }
+}
+
+/// The stream and the text that a readiness condition waits for, if it waits for output.
+pub(super) fn awaited_output(ready: &Ready) -> Option<(usize, &str)> {
+    match ready {
+        Ready::Stdout(text) => Some((0, text)),
+        Ready::Stderr(text) => Some((1, text)),
+        Ready::File(_) | Ready::Object(_) => None,
+    }
+}
