@@ -161,3 +161,108 @@ fn a_damaged_region_is_an_error() {
         refuses(Command::from_std(ctl).assert(), 3, "cannot reach the run");
     }
 }
+
+/// Makes namespaces impossible for the command that follows, and for no other process.
+const DENYING_NAMESPACES: &str =
+    r#"unshare -Ur sh -c 'echo 0 >/proc/sys/user/max_ipc_namespaces && exec "$@"' -"#;
+
+impl Place {
+    /// Runs a copy of shmfault, under another name, through `wrapper`. `None` if that cannot work here.
+    fn run_through(&self, wrapper: &str, words: &str) -> Option<Assert> {
+        let shell = |line: String| {
+            let mut command = Command::new("sh");
+            command.args(["-c", &line]).current_dir(self.path()).env_remove("TMPDIR");
+            command.env_remove("CLICOLOR_FORCE").assert()
+        };
+        if shell(format!("{wrapper} true")).try_success().is_err() {
+            assert!(std::env::var_os("CI").is_none(), "CI may not skip `{wrapper}`");
+            // The test harness would hide what `eprintln` writes.
+            writeln!(std::io::stderr(), "skipped: `{wrapper}` does not work here").unwrap();
+            return None;
+        }
+        Some(shell(format!("install -m 755 '{SHMFAULT}' copy && {wrapper} ./copy {words}")))
+    }
+}
+
+#[test]
+fn the_demo_shows_each_incident_healthy_and_faulted() {
+    let story = [
+        "healthy",
+        "cache removed",
+        "--profile ubuntu-24.04",
+        "refused: 500 processes",
+        "healthy",
+        "--fault 'collide",
+        "delete stale files",
+        "healthy",
+        "--profile zos",
+        "CPU sampling is off",
+        "All 9 runs went as expected",
+    ];
+    for isolation in ["auto", "none"] {
+        for backend in ["auto", "seccomp"] {
+            let ran = Place::new().run(&["demo", "--isolation", isolation, "--backend", backend]);
+            assert!(!ran.get_output().stdout.contains(&0x1b), "colour in a pipe");
+            prints(ran, &story.join("(?s:.*)"));
+        }
+    }
+}
+
+#[test]
+fn the_demo_fails_when_a_program_does_not_behave_as_shown() {
+    // The JIT's sample takes longer than this.
+    refuses(Place::new().run(&["demo", "--timeout", "20ms"]), 1, "did not go as expected");
+}
+
+#[test]
+fn the_demo_is_made_of_ordinary_scenarios() {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/scenarios/demo");
+    let place = Place::new();
+    let mut command = place.command(&["test", folder]);
+    // Another shmfault on the PATH would come first.
+    command.env("PATH", Path::new(SHMFAULT).parent().unwrap());
+    prints(Command::from_std(command).assert(), "9 passed");
+}
+
+#[test]
+fn the_demo_needs_no_rights_no_namespaces_and_no_other_program() {
+    let as_nobody = "setpriv --reuid=65534 --regid=65534 --clear-groups env -i";
+    let ordinary = if rustix::process::geteuid().is_root() { as_nobody } else { "env -i" };
+    for wrapper in [ordinary, DENYING_NAMESPACES] {
+        if let Some(ran) = Place::new().run_through(wrapper, "demo") {
+            prints(ran, "All 9 runs");
+        }
+    }
+}
+
+#[test]
+fn doctor_agrees_with_what_runs_can_do() {
+    let place = Place::new();
+    let namespaces = place.run(&["run", "--isolation", "namespaces", "true"]).try_success();
+    let namespaces = if namespaces.is_ok() { "ok" } else { "no" };
+    let expected = format!("{namespaces}  namespaces(?s:.*)ok  preload .*\nok  seccomp");
+    prints(place.run(&["doctor"]), &expected);
+}
+
+#[test]
+fn doctor_says_how_to_get_what_is_denied() {
+    let no_seccomp = "strace -f -qq -o /dev/null -e trace=seccomp -e inject=seccomp:error=EPERM";
+    for (wrapper, expected) in [
+        (DENYING_NAMESPACES, "no  namespaces(?s:.*)sysctl user.max_ipc_namespaces="),
+        (no_seccomp, "ok  preload .*\nno  seccomp .*not permitted"),
+        ("env TMPDIR=/with:colon", "not /with:colon: LD_PRELOAD cannot"),
+    ] {
+        if let Some(ran) = Place::new().run_through(wrapper, "doctor") {
+            prints(ran, &format!("{expected}(?s:.*)Scenarios can run"));
+        }
+    }
+}
+
+#[test]
+fn doctor_fails_when_nothing_can_run() {
+    let place = Place::new();
+    let mut doctor = place.command(&["doctor"]);
+    doctor.env("TMPDIR", place.path().join("absent"));
+    let ran = Command::from_std(doctor).assert().code(1);
+    has(&ran.get_output().stdout, "no  shim folder(?s:.*)set TMPDIR(?s:.*)Scenarios cannot run");
+}

@@ -45,3 +45,11 @@ pub fn print(output: impl AsRef<[u8]>) -> Exit {
         _ => Ok(0),
     }
 }
+
+/// Like [`print()`], for text whose colours are dropped where they are not wanted.
+pub fn print_styled(output: &str) -> Exit {
+    match anstream::AutoStream::choice(&io::stdout()) {
+        anstream::ColorChoice::Never => print(anstream::adapter::strip_str(output).to_string()),
+        _ => print(output),
+    }
+}

@@ -9,12 +9,15 @@ mod check;
 mod completions;
 mod console;
 mod ctl;
+mod demo;
+mod doctor;
 mod exit;
 mod init;
 mod list;
 mod man;
 mod run;
 mod schema;
+mod stand_in;
 mod test;
 
 use std::ffi::{CStr, OsStr, c_char, c_int};
@@ -34,12 +37,16 @@ enum Cli {
     Run(run::Run),
     /// Run scenario files and judge them
     Test(test::Test),
+    /// Show three real incidents on built-in programs, each healthy and then faulted
+    Demo(demo::Demo),
     /// Validate scenario and profile files, and run nothing
     Check(check::Check),
     /// List the kinds of fault, the calls or the built-in profiles
     List(list::List),
     /// List the faults of a live run, or switch them on and off
     Ctl(ctl::Ctl),
+    /// Say what this machine allows, what follows, and how to change it
+    Doctor,
     /// Write a commented scenario to start from
     Init(init::Init),
     /// Print the JSON Schema of scenario files, for editors
@@ -55,9 +62,11 @@ impl Cli {
         match self {
             Cli::Run(run) => run.execute(),
             Cli::Test(test) => test.execute(),
+            Cli::Demo(demo) => demo.execute(),
             Cli::Check(check) => check.execute(),
             Cli::List(list) => list.execute(),
             Cli::Ctl(ctl) => ctl.execute(),
+            Cli::Doctor => doctor::execute(),
             Cli::Init(init) => init.execute(),
             Cli::Schema => schema::execute(),
             Cli::Completions(completions) => completions.execute(),
@@ -71,6 +80,9 @@ extern "C" fn main(argc: c_int, argv: *const *const c_char) -> c_int {
     // SAFETY: the C runtime passes `argc` strings, which last as long as the process.
     let word = |index| unsafe { CStr::from_ptr(*argv.add(index)) };
     let words: Vec<_> = (0..argc as usize).map(|i| OsStr::from_bytes(word(i).to_bytes())).collect();
+    if words.get(1).is_some_and(|command| *command == stand_in::COMMAND) {
+        return stand_in::execute(&words[2..]);
+    }
     let transparent = words.get(1).is_some_and(|command| *command == "run");
     if !transparent {
         console::settle();

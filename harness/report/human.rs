@@ -2,17 +2,14 @@
 
 use std::io::{self, Write};
 
-use anstyle::{AnsiColor, Style};
+use anstyle::Style;
 
+use super::style::{BAD, DIM, GOOD, NOTABLE};
 use super::{Event, Record, Reporter, Status, Summary, explain, github, words};
 use crate::text;
 
 /// How many failed cases are named again at the end.
 const RECALLED: usize = 20;
-const DIM: Style = Style::new().dimmed();
-const GOOD: Style = AnsiColor::Green.on_default().bold();
-const BAD: Style = AnsiColor::Red.on_default().bold();
-const NOTABLE: Style = AnsiColor::Yellow.on_default().bold();
 
 /// A line for each case, and an account of each failure. It writes colours, which an
 /// `anstream::AutoStream` removes where they are not wanted.

@@ -7,6 +7,7 @@ mod human;
 mod json;
 mod junit;
 mod progress;
+pub mod style;
 mod tap;
 mod timeline;
 pub mod words;

@@ -11,6 +11,7 @@ mod relay;
 use std::sync::{Once, OnceLock};
 use std::time::Instant;
 
+pub use self::folder::{places as shim_places, unfitness as shim_unfitness};
 use self::job::Job;
 use crate::scenario::Scenario;
 use crate::{Isolation, Options, Outcome};
