@@ -3,10 +3,11 @@
 //! [`Run`] starts a command or a scenario on a simulated machine that misbehaves, and [`Assert`]
 //! checks what came of it. No `shmfault` binary has to be installed.
 //!
-//! ```no_run
+//! ```
 //! use shmfault::Run;
 //!
 //! Run::command("ipcmk")
+//!     .env("LC_ALL", "C")
 //!     .args(["--shmem", "4096"])
 //!     .fault("error call=shmget errno=ENOSPC")
 //!     .assert()
@@ -42,3 +43,7 @@ pub use api::{Assert, Error, Run};
 pub use options::{Backend, Isolation, Options};
 pub use outcome::Outcome;
 pub use scenario::Scenario;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust-api.md")]
+struct ManualExamples;
