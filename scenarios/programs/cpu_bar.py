@@ -1,7 +1,7 @@
 """Stands in for Waybar's CPU module, which expects each sample to list the CPUs of the first."""
 
 
-def sample():
+def sample() -> list[list[str]]:
     with open("/proc/stat") as stat:
         return [line.split() for line in stat if line.startswith("cpu")]
 

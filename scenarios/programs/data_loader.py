@@ -7,7 +7,7 @@ from multiprocessing.shared_memory import SharedMemory
 BATCH = 16 << 20
 
 
-def load():
+def load() -> None:
     for number in range(5):
         batch = SharedMemory(create=True, size=BATCH)
         batch.buf[:] = b"\1" * BATCH
@@ -18,6 +18,6 @@ if __name__ == "__main__":
     worker = multiprocessing.Process(target=load)
     worker.start()
     worker.join()
-    if worker.exitcode < 0:
+    if worker.exitcode is not None and worker.exitcode < 0:
         sys.exit(f"worker was killed: {signal.strsignal(-worker.exitcode)}")
     sys.exit(worker.exitcode)

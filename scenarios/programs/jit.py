@@ -8,7 +8,7 @@ import time
 INTERVAL = 0.5
 
 
-def machine():
+def machine() -> tuple[int, int]:
     """Busy and total ticks. One short read gets the aggregate line."""
     stat = os.open("/proc/stat", os.O_RDONLY)
     ticks = [int(word) for word in os.read(stat, 127).split(b"\n")[0].split()[1:9]]
@@ -16,22 +16,22 @@ def machine():
     return sum(ticks) - ticks[3] - ticks[4], sum(ticks)
 
 
-def sample():
+def sample() -> tuple[float, ...]:
     usage = resource.getrusage(resource.RUSAGE_SELF)
     return time.monotonic(), usage.ru_utime + usage.ru_stime, time.thread_time(), *machine()
 
 
-def quota():
+def quota() -> int:
     """In percent of one CPU."""
     try:
         with open("/sys/fs/cgroup/cpu.max") as limit:
             allowed, period = limit.read().split()
         return 100 * int(allowed) // int(period)
     except (FileNotFoundError, ValueError):
-        return 100 * os.cpu_count()
+        return 100 * (os.cpu_count() or 1)
 
 
-def decide(intervals):
+def decide(intervals: int) -> None:
     before, phase = sample(), None
     for _ in range(intervals):
         while time.monotonic() < before[0] + INTERVAL:

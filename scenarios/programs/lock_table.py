@@ -1,4 +1,4 @@
-"""Stands in for Podman, whose every command first opens a table of locks. Its header is its size."""
+"""Stands in for Podman, whose every command first opens a lock table. Its header is its size."""
 import errno
 import os
 import struct

@@ -1,12 +1,12 @@
 """Stands in for a metrics service that shows zero for whatever it cannot read."""
 
 
-def read(path, word):
+def read(path: str, word: int) -> str:
     try:
         with open(path) as file:
             return file.read().split()[word]
     except FileNotFoundError:
-        return 0
+        return "0"
 
 
 print("status: healthy")
