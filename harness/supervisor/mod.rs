@@ -56,13 +56,18 @@ fn detach(job: &Job, harness: &UnixStream, mask: Signals) -> Inheritance {
     let open_files = rustix::process::getrlimit(Resource::Nofile);
     let inheritance = Inheritance {
         mask,
-        group: rustix::process::getpgrp().as_raw_nonzero().get(),
+        // SAFETY: no precondition.
+        group: unsafe { libc::getpgrp() },
         // SAFETY: children cannot be waited for while the signal is ignored.
         ignores_children: unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) } == libc::SIG_IGN,
         open_files,
         umask: rustix::process::umask(0o077.into()).bits(),
     };
-    let _ = rustix::process::setpgid(None, None);
+    // A group that began outside this pid namespace has no number here, so a transparent command
+    // could not rejoin it.
+    if inheritance.group != 0 || !job.options.transparent {
+        let _ = rustix::process::setpgid(None, None);
+    }
     let _ = rustix::thread::set_name(c"shm-supervisor");
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
     let _ = rustix::process::setrlimit(

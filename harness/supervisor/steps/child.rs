@@ -76,7 +76,9 @@ impl Child<'_> {
                 (1..=SIGRTMAX()).for_each(|number| _ = signal(number, SIG_DFL));
                 mask = Signals::default();
             } else {
-                setpgid(0, self.inheritance.group);
+                if self.inheritance.group != 0 {
+                    setpgid(0, self.inheritance.group);
+                }
                 if self.inheritance.ignores_children {
                     signal(SIGCHLD, SIG_IGN);
                 }

@@ -25,10 +25,8 @@ impl Steps<'_> {
         let has_ended = self.running[&step].ending.is_some();
         desk.lock().drain();
         move |child| {
-            let by_group = || {
-                rustix::process::getpgid(rustix::process::Pid::from_raw(child.pid))
-                    .is_ok_and(|group| group.as_raw_nonzero().get() == root)
-            };
+            // SAFETY: it takes a plain number.
+            let by_group = || unsafe { libc::getpgid(child.pid) } == root;
             let by_variable = || {
                 process::variable(child.pid, RUN_VARIABLE)
                     .is_some_and(|value| value.starts_with(format!("{step}:").as_bytes()))
