@@ -11,6 +11,7 @@ mod source;
 mod step;
 
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -43,7 +44,7 @@ pub struct Scenario {
     pub faults: Vec<Fault>,
     pub steps: Vec<Step>,
     /// How many objects must be left at the end.
-    pub leaks: Option<Located<u64>>,
+    pub leaks: Option<Located<RangeInclusive<u64>>>,
 }
 
 /// A line of a scenario or profile file.

@@ -66,14 +66,19 @@ pub fn conclude(
     outcome.leftovers = desk.machine.leftovers();
     let count = outcome.leftovers.len() as u64;
     if let Some(leaks) =
-        job.scenario.leaks.as_ref().filter(|leaks| completed && leaks.value != count)
+        job.scenario.leaks.as_ref().filter(|leaks| completed && !leaks.value.contains(&count))
     {
+        let wanted = match (*leaks.value.start(), *leaks.value.end()) {
+            (least, most) if least == most => words::count(least, "object"),
+            (least, u64::MAX) => format!("at least {}", words::count(least, "object")),
+            (least, most) => format!("{least} to {most} objects"),
+        };
         let names = words::some_of(outcome.leftovers.iter().map(words::leftover), 10);
         outcome.failures.push(Failure {
             cause: Cause::Leaks,
             place: leaks.place.clone(),
             step: None,
-            expected: format!("{} to be left at the end", words::count(leaks.value, "object")),
+            expected: format!("{} to be left at the end", wanted),
             actual: if count == 0 { "none".into() } else { format!("{count}: {names}") },
             calls: outcome
                 .leftovers

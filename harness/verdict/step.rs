@@ -124,7 +124,11 @@ fn judge_ending(scenario: &Scenario, index: usize, observed: &Observed) -> Optio
     };
     let mut wanted: Vec<String> = match exit {
         Some(Exit::OneOf(statuses)) => {
-            statuses.iter().map(|status| format!("exit {status}")).collect()
+            let name = |run: &[i32]| match run {
+                [low, _, .., high] => vec![format!("exit {low} to {high}")],
+                few => few.iter().map(|status| format!("exit {status}")).collect(),
+            };
+            statuses.chunk_by(|status, next| status + 1 == *next).flat_map(name).collect()
         }
         Some(Exit::Nonzero) => vec!["a non-zero exit".into()],
         Some(Exit::Any) => vec!["any exit".into()],

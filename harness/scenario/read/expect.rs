@@ -120,5 +120,11 @@ fn exit(list: &Many) -> Result<Exit, Flaw> {
         let choices = [("nonzero", Exit::Nonzero), ("any", Exit::Any)];
         return word.read(|word| vocabulary::choose("exit", word, choices));
     }
-    list.read_each(|word| Ok(number::within(word, 0..=255)? as i32)).map(Exit::OneOf)
+    let status = |word: &str| Ok::<_, String>(number::within(word, 0..=255)? as i32);
+    let ranges = list.read_each(|word| {
+        let (low, high) = word.split_once("..").unwrap_or((word, word));
+        let range = Some(status(low)?..=status(high)?).filter(|range| !range.is_empty());
+        range.ok_or_else(|| "a range must rise, as in 0..127".to_owned())
+    })?;
+    Ok(Exit::OneOf(ranges.into_iter().flatten().collect()))
 }

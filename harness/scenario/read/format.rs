@@ -51,7 +51,7 @@ pub struct ScenarioFile {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table, such as [expect]")]
 pub struct EndTable {
-    /// How many objects must be left. Unchecked when absent.
+    /// How many objects must be left: a number or a range. Unchecked when absent.
     pub leaks: Option<Word>,
 }
 
@@ -104,7 +104,7 @@ pub struct ReadyTable {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table, such as expect.exit = 1")]
 pub struct ExpectTable {
-    /// A status, a list of them, "nonzero" or "any". Default: 0.
+    /// A status, a range such as "0..127", a list of them, "nonzero" or "any". Default: 0.
     pub exit: Option<Many>,
     /// Death by this signal, or by one of these.
     pub signal: Option<Many>,

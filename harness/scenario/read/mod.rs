@@ -137,7 +137,7 @@ fn without_faults(file: &ScenarioFile, source: &Source, path: &Path) -> Result<S
         faults: Vec::new(),
         steps: step::steps(tables, source)?,
         leaks: match leaks {
-            Some(word) => Some(source.locate(word.offset, word.read(number::unsigned)?)),
+            Some(word) => Some(source.locate(word.offset, word.read(number::range)?)),
             None => None,
         },
     })
