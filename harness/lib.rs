@@ -24,6 +24,7 @@
 //! [`run::execute`], which the command line uses too.
 
 mod api;
+pub mod explore;
 mod kernel;
 mod machine;
 mod model;

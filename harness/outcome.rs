@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use shmfault_engine::op::Op;
 
 use crate::scenario::Place;
+pub use crate::verdict::places::{Frame, Site};
 
 /// The result of running one scenario.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -32,6 +33,8 @@ pub struct Outcome {
     pub calls: Vec<Call>,
     /// How many calls were recorded, kept or not.
     pub call_count: u64,
+    /// Where the calls were made, with `Options::find_places`.
+    pub sites: Vec<Site>,
 }
 
 /// One expectation that did not hold.

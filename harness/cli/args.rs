@@ -86,7 +86,7 @@ pub fn fallback_notice(refusal: &str) -> String {
 }
 
 /// A bare number is seconds, as for timeout(1).
-fn timeout(text: &str) -> Result<Duration, String> {
+pub fn timeout(text: &str) -> Result<Duration, String> {
     let unit = if text.ends_with(|c: char| c.is_ascii_digit()) { "s" } else { "" };
     match humantime::parse_duration(&(text.to_owned() + unit)) {
         Ok(time) if time.is_zero() || time > LONGEST_TIMEOUT => {

@@ -12,6 +12,7 @@ mod ctl;
 mod demo;
 mod doctor;
 mod exit;
+mod explore;
 mod init;
 mod list;
 mod man;
@@ -39,6 +40,8 @@ enum Cli {
     Test(test::Test),
     /// Show three real incidents on built-in programs, each healthy and then faulted
     Demo(demo::Demo),
+    /// Try every fault at every call, and report what breaks
+    Explore(explore::Explore),
     /// Validate scenario and profile files, and run nothing
     Check(check::Check),
     /// List the kinds of fault, the calls or the built-in profiles
@@ -63,6 +66,7 @@ impl Cli {
             Cli::Run(run) => run.execute(),
             Cli::Test(test) => test.execute(),
             Cli::Demo(demo) => demo.execute(),
+            Cli::Explore(explore) => explore.execute(),
             Cli::Check(check) => check.execute(),
             Cli::List(list) => list.execute(),
             Cli::Ctl(ctl) => ctl.execute(),

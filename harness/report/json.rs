@@ -42,7 +42,7 @@ impl<W: Write + Send> Reporter for Json<W> {
 
 /// JSON that is also safe to print: it has no control character, nothing that some readers take for
 /// a line break, and no `##[`, which GitHub's runner obeys. All of these occur only in strings.
-pub(super) fn encode(value: &Value) -> String {
+pub(crate) fn encode(value: &Value) -> String {
     let mut safe = String::new();
     for c in value.to_string().chars() {
         let is_break = matches!(c, '\u{2028}' | '\u{2029}');

@@ -20,6 +20,7 @@ pub use github::Annotations;
 pub use html::Html;
 pub use human::Human;
 pub use json::Json;
+pub(crate) use json::encode as encode_json;
 pub use junit::Junit;
 pub use progress::Progress;
 pub use tap::Tap;

@@ -22,6 +22,7 @@ pub use profile::{PROFILES, Profile, check_profile, is_profile_file};
 pub use read::schema;
 use serde::{Deserialize, Serialize};
 pub use source::Invalid;
+pub(crate) use source::read_at_most;
 pub use step::*;
 
 /// A checked scenario, ready to run.

@@ -128,7 +128,7 @@ impl Source {
 }
 
 /// Reads a regular file of at most `limit` bytes.
-pub(super) fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+pub(crate) fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     // Opening a FIFO would otherwise wait for a writer.
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
     let status = file.metadata()?;

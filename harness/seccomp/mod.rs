@@ -22,6 +22,7 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use shmfault_engine::op::Op;
 use shmfault_engine::plan::Plan;
 use shmfault_engine::region::Live;
+pub use target::read as read_memory;
 
 use self::listener::Listener;
 use self::target::Targets;

@@ -29,6 +29,13 @@ pub struct Shard {
     of: usize,
 }
 
+impl Shard {
+    /// Whether the item at `index` is dealt to this shard.
+    pub(crate) fn holds(self, index: usize) -> bool {
+        index % self.of == self.number - 1
+    }
+}
+
 impl FromStr for Shard {
     type Err = &'static str;
 

@@ -87,6 +87,7 @@ pub fn conclude(
                 .unwrap_or_default(),
         });
     }
+    outcome.sites = desk.journal.places.take();
     (outcome.calls, outcome.call_count) = desk.journal.take_kept();
     Ok(())
 }

@@ -1,0 +1,162 @@
+//! `shmfault explore`.
+
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write};
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::{Args, ValueEnum, ValueHint, value_parser};
+use indicatif::{ProgressBar, ProgressStyle};
+use shmfault::explore::{Accepted, Exploration, OutFolder, Subject, Survey, report};
+use shmfault::report::{github, words};
+use shmfault::run::{RunError, interrupt};
+use shmfault::suite::Shard;
+use shmfault::{Options, Scenario};
+
+use crate::args::{self, ProfileArgs, RunArgs};
+use crate::console;
+use crate::exit::{self, Exit, Stop};
+
+#[derive(Args)]
+#[command(after_help = "\
+Here --timeout is the hang limit; by default it is derived from the unfaulted run.
+
+Exit status: 0 if there is no new finding; 1 if there is; 2 for bad usage, or a
+command that fails or varies without faults; 3 for shmfault's own errors; 128+N if
+signal N stopped it.")]
+pub struct Explore {
+    /// Write findings.json and a regression scenario for each finding here
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    out: Option<PathBuf>,
+    /// Do not fail on the findings in this findings.json; repeatable
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::AnyPath)]
+    accept: Vec<PathBuf>,
+    /// Start no trial after this time
+    #[arg(long, value_name = "DURATION", value_parser = args::timeout)]
+    budget: Option<Duration>,
+    /// Only the Kth of N parts of the trials
+    #[arg(long, value_name = "K/N")]
+    shard: Option<Shard>,
+    /// How many trials run at once [default: the number of cores; 1 without namespaces]
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    jobs: Option<u16>,
+    #[command(flatten)]
+    profiles: ProfileArgs,
+    #[command(flatten)]
+    setup: RunArgs,
+
+    /// What goes to standard output
+    #[arg(long, value_enum, ignore_case = true, default_value_t, help_heading = "Reports")]
+    format: Format,
+    /// Also write one self-contained page, with the grid of places by faults
+    #[arg(long, value_name = "FILE", help_heading = "Reports", value_hint = ValueHint::FilePath)]
+    html: Option<PathBuf>,
+
+    /// A scenario to explore in place of a command, as for a server
+    #[arg(value_name = "SCENARIO", required_unless_present = "command", value_hint = ValueHint::FilePath)]
+    scenario: Option<PathBuf>,
+    /// The program and its arguments
+    #[arg(last = true, conflicts_with = "scenario")]
+    command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Format {
+    #[default]
+    Human,
+    Json,
+}
+
+impl Explore {
+    pub fn execute(mut self) -> Exit {
+        self.profiles.add_to(&mut Scenario::default())?;
+        let mut accepted = Accepted::default();
+        (self.accept.iter().try_for_each(|path| accepted.add(path)))
+            .map_err(|why| Stop::usage(format!("--accept: {why}")))?;
+        let unusable = |path: &Path, why| format!("--out: cannot use {}: {why}", path.display());
+        let prepare =
+            |path| OutFolder::prepare(path).map_err(|why| Stop::usage(unusable(path, why)));
+        let out = self.out.as_deref().map(prepare).transpose()?;
+        let subject = self.subject(out.as_ref().map_or(Path::new("."), OutFolder::path))?;
+        let page = self.html.as_deref().map(|path| args::create("--html", path)).transpose()?;
+        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
+        let (jobs, notice) = self.setup.pace(self.jobs.map_or_else(cores, usize::from))?;
+        console::say(&notice.unwrap_or_default());
+
+        interrupt::catch();
+        let mut exploration = self.explore(subject, jobs)?;
+        accepted.mark(&mut exploration.findings);
+        // The findings are shown even if they cannot be saved.
+        let saved = out.as_ref().map_or(Ok(()), |out| {
+            out.save(&mut exploration.findings).map_err(|why| Stop::tool(unusable(out.path(), why)))
+        });
+        self.print(&exploration)?;
+        console::say(&exploration.notices().join("\n"));
+        saved?;
+        if let Some(mut page) = page {
+            let html = report::html(&exploration).map_err(std::io::Error::other);
+            (html.and_then(|html| page.write_all(html.as_bytes())))
+                .map_err(|why| Stop::tool(format!("--html: cannot write the page: {why}")))?;
+        }
+        Ok(match interrupt::caught() {
+            Some(signal) => exit::signalled(signal),
+            None if exploration.new_findings() > 0 => exit::FAILED,
+            None if !exploration.errors.is_empty() => exit::TOOL,
+            None => 0,
+        })
+    }
+
+    fn subject(&self, home: &Path) -> Result<Subject, Stop> {
+        let is_toml =
+            |path: &&Path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml"));
+        let lone_word = self.command.first().filter(|_| self.command.len() == 1).map(Path::new);
+        let profiles = &self.profiles.profiles;
+        match self.scenario.as_deref().or(lone_word.filter(is_toml)) {
+            Some(file) => Subject::scenario(file, profiles, home).map_err(|invalid| {
+                let hint = if is_toml(&file) { "" } else { "\nA command goes after `--`" };
+                Stop::usage(format!("{invalid}{hint}"))
+            }),
+            None => Subject::command(&self.command, profiles, home).map_err(Stop::usage),
+        }
+    }
+
+    fn explore(&self, subject: Subject, jobs: usize) -> Result<Exploration, Stop> {
+        let template = " Exploring [{elapsed:>8}] [{bar:20}] {pos}/{len} {wide_msg}";
+        let style = ProgressStyle::with_template(template).expect("the template is valid");
+        let bar = ProgressBar::new(1).with_style(style.progress_chars("=> "));
+        bar.set_message("running it without faults");
+        bar.enable_steady_tick(Duration::from_millis(250));
+        let exe = std::env::current_exe().ok();
+        let tool_folder = exe.as_deref().and_then(Path::parent).map(Path::to_owned);
+        let survey = Survey::take(subject, Options { tool_folder, ..self.setup.options() }, jobs);
+        let exploration = survey.map(|survey| {
+            let mut exploration = Exploration::plan(survey, self.shard);
+            bar.set_length(exploration.trial_count() as u64);
+            exploration.run(self.budget, |found| {
+                bar.set_message(words::count(found as u64, "finding"));
+                bar.inc(1);
+            });
+            exploration
+        });
+        bar.finish_and_clear();
+        exploration.map_err(|error| match (error, interrupt::caught()) {
+            (_, Some(signal)) => Stop::said(exit::signalled(signal)),
+            (RunError::Usage(why), _) => Stop::usage(why),
+            (error, _) => Stop::tool(error),
+        })
+    }
+
+    fn print(&self, exploration: &Exploration) -> Exit {
+        if let Format::Json = self.format {
+            return console::print(report::json(exploration));
+        }
+        let report = github::defuse(report::human(exploration, self.out.as_deref()));
+        match anstream::stdout().write_all(report.as_bytes()) {
+            Err(why) if why.kind() != ErrorKind::BrokenPipe => {
+                Err(Stop::tool(format!("cannot write to standard output: {why}")))
+            }
+            _ => Ok(0),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Which errors a careful program must expect of one particular call.
+
+use libc::*;
+use shmfault_engine::call::SHM_STAT_ANY;
+use shmfault_engine::op::{Op, PROT_SHIFT};
+
+use crate::outcome::{Call, Object};
+
+/// The operation's errnos that the manual allows with this call's flags and command.
+pub fn allowed(call: &Call) -> impl Iterator<Item = i32> {
+    let errnos = call.op.row().errnos.iter().copied();
+    errnos.filter(|errno| *errno != call.errno && is_possible(call, *errno))
+}
+
+fn is_possible(call: &Call, errno: i32) -> bool {
+    let is_private = matches!(
+        call.object,
+        Object::Segment { key: IPC_PRIVATE, .. } | Object::Semaphores { key: IPC_PRIVATE, .. }
+    );
+    let is_exclusive =
+        call.has_flag(if call.op == Op::Open { O_CREAT | O_EXCL } else { IPC_CREAT | IPC_EXCL });
+    let protects = |bits: i32| call.flags >> PROT_SHIFT & bits as u64 != 0;
+    let needs_owner = matches!(call.cmd, IPC_RMID | IPC_SET)
+        || call.op == Op::Shmctl && matches!(call.cmd, SHM_LOCK | SHM_UNLOCK);
+    match (call.op, errno) {
+        (Op::Open, EEXIST) => is_exclusive,
+        (Op::Shmget | Op::Semget, EEXIST) => is_exclusive && !is_private,
+        (Op::Open | Op::Shmget | Op::Semget, ENOENT) => !call.may_create(),
+        (Op::Open, ENOSPC) | (Op::Shmget | Op::Semget, ENOSPC | ENOMEM | ENFILE) => {
+            call.may_create()
+        }
+        (Op::Open, EROFS) => call.may_create() || call.flags & O_ACCMODE as u64 != 0,
+        (Op::Shmget | Op::Semget, EACCES) => !is_exclusive && !is_private,
+        (Op::Shmget | Op::Semget, EINVAL) => call.size > 0,
+        (Op::Shmget, EPERM) => call.has_flag(SHM_HUGETLB),
+        // It fails only for an address that is not attached.
+        (Op::Shmdt, _) => false,
+        (Op::Shmctl | Op::Semctl, _) if call.object == Object::None => false,
+        (Op::Shmctl | Op::Semctl, EPERM) => needs_owner,
+        (Op::Shmctl, EACCES) => !needs_owner && call.cmd != SHM_STAT_ANY,
+        (Op::Semctl, EACCES) => !needs_owner && call.cmd != SEM_STAT_ANY,
+        (Op::Mmap, EPERM) | (Op::Mprotect, EACCES) => protects(PROT_EXEC),
+        (Op::Ftruncate, EFBIG) => call.size > 0,
+        _ => true,
+    }
+}
+
+/// Whether the error says that the object has gone, so that nobody would remove it.
+pub fn means_gone(op: Op, errno: i32) -> bool {
+    matches!(errno, ENOENT | EIDRM)
+        || errno == EINVAL && matches!(op, Op::Shmat | Op::Shmctl | Op::Semop | Op::Semctl)
+}
+
+/// Whether a real machine can give the error for good. To the others the right answer may be to
+/// try again, with another name or a new object, for as long as it takes.
+pub fn can_last(op: Op, errno: i32) -> bool {
+    let is_taken = errno == EEXIST || errno == EACCES && matches!(op, Op::Shmget | Op::Semget);
+    errno != EINTR && !is_taken && !means_gone(op, errno)
+}

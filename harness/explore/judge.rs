@@ -1,0 +1,211 @@
+//! What a trial's outcome says about the program.
+
+use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+use serde::{Deserialize, Serialize};
+
+use super::script::{FIRST_RUN, RESTART};
+use super::survey::Survey;
+use super::trials::{Method, Trial};
+use crate::outcome::{Cause, Ending, StepOutcome};
+use crate::report::words;
+use crate::vocabulary::{errno_name, signal_name};
+use crate::{Outcome, text};
+
+/// The signals that a shell's status of 128+N is taken to report.
+const FATAL: [i32; 7] = [SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL, SIGTRAP, SIGSYS];
+
+/// How a trial went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Crash,
+    Hang,
+    Clobber,
+    Stuck,
+    Leak,
+    Ok,
+    /// It gave up cleanly.
+    Refused,
+    /// The fault did not fire.
+    Unreached,
+    /// It went badly once, and not the second time.
+    Unconfirmed,
+}
+
+impl Verdict {
+    pub fn is_finding(self) -> bool {
+        self < Verdict::Ok
+    }
+
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+pub struct Judgement {
+    pub verdict: Verdict,
+    pub detail: String,
+    /// The subject's step that showed it, how that ended, and its last line on standard error.
+    pub step: usize,
+    pub ending: Option<Ending>,
+    pub last_words: Option<String>,
+    pub timed_out: bool,
+    /// Whether some of the subject's programs never started or were never stopped.
+    pub was_cut_short: bool,
+    /// How many objects could have been left with no blame.
+    pub allowed_leftovers: usize,
+    /// What tells one way of being stuck from another.
+    pub symptom: String,
+}
+
+/// One of the subject's programs, in a trial.
+#[derive(Clone, Copy)]
+struct Ran<'a> {
+    step: usize,
+    outcome: &'a StepOutcome,
+    usual: Ending,
+    /// Whether it failed an expectation.
+    has_failed: bool,
+}
+
+impl Ran<'_> {
+    fn crash(&self, survey: &Survey) -> Option<String> {
+        let ending = Some(self.outcome.ending).filter(|ending| *ending != self.usual)?;
+        match ending {
+            Ending::Signalled(signal) => survey
+                .subject
+                .signals_to(self.step)
+                .all(|sent| sent != signal)
+                .then(|| ending.to_string()),
+            Ending::Exited(status) if FATAL.contains(&(status - 128)) => {
+                Some(format!("{ending}, a shell's report of {}", signal_name(status - 128)))
+            }
+            _ => None,
+        }
+    }
+
+    fn hang(&self) -> Option<String> {
+        match self.outcome.ending {
+            Ending::TimedOut if self.has_failed => Some("still running at the time limit".into()),
+            Ending::Stopped if self.has_failed => Some("not ready at the time limit".into()),
+            _ => None,
+        }
+    }
+
+    fn has_refused(&self, survey: &Survey) -> bool {
+        let Ending::Exited(status) = self.outcome.ending else { return false };
+        let was_told_to = survey.subject.signals_to(self.step).any(|sent| sent + 128 == status);
+        (self.has_failed || status != 0 && self.outcome.ending != self.usual && !was_told_to)
+            && self.crash(survey).is_none()
+    }
+}
+
+fn programs<'a>(survey: &Survey, outcome: &'a Outcome) -> Vec<Ran<'a>> {
+    let steps = &survey.subject.scenario.steps;
+    let ran = |ran: &'a StepOutcome| {
+        let is_lone_restart = steps.len() == 1 && ran.id == RESTART;
+        let step = steps.iter().position(|step| step.id == ran.id || is_lone_restart)?;
+        let usual = survey.usual.steps.iter().find(|usual| usual.id == steps[step].id)?.ending;
+        let has_failed = outcome.failures.iter().any(|failure| {
+            matches!(failure.cause, Cause::Ending | Cause::Start)
+                && failure.step.as_ref() == Some(&ran.id)
+        });
+        Some(Ran { step, outcome: ran, usual, has_failed })
+    };
+    outcome.steps.iter().filter(|step| step.id != FIRST_RUN).filter_map(ran).collect()
+}
+
+pub fn judge(survey: &Survey, trial: &Trial, outcome: &Outcome) -> Judgement {
+    let step = survey.places[trial.place].step;
+    let programs = programs(survey, outcome);
+    let planted = outcome.leftovers.iter().filter(|leftover| leftover.planted).count();
+    let made = survey.usual.leftovers.iter().filter(|leftover| !leftover.planted).count();
+    let was_cut_short = programs.len() < survey.usual.steps.len()
+        || programs
+            .iter()
+            .any(|ran| ran.outcome.ending == Ending::Stopped && ran.usual != Ending::Stopped);
+    let conclude = |verdict, ran: Option<&Ran>, detail: String| {
+        let stderr = text::block(ran.map_or(&[][..], |ran| &ran.outcome.stderr));
+        let last_words = stderr.lines().rfind(|line| !line.trim().is_empty());
+        let is_named = survey.subject.scenario.steps.len() > 1;
+        let name = ran.filter(|_| is_named).map(|ran| format!("{}: ", text::line(&ran.outcome.id)));
+        let calls = outcome.failures.first().map_or(&[][..], |failure| &failure.calls);
+        let obstacle = calls.iter().find(|call| call.errno != 0 && call.errno != libc::ENOENT);
+        Judgement {
+            verdict,
+            detail: name.unwrap_or_default() + &detail,
+            step: ran.map_or(step, |ran| ran.step),
+            ending: ran.map(|ran| ran.outcome.ending),
+            last_words: last_words.map(|line| words::cut(&text::line(line.trim()), 200)),
+            timed_out: ran.is_some_and(|ran| ran.hang().is_some()),
+            was_cut_short,
+            allowed_leftovers: made + planted,
+            symptom: match ran {
+                Some(ran) if ran.hang().is_some() => "hang".into(),
+                Some(ran) if ran.crash(survey).is_some() => "crash".into(),
+                _ => obstacle.map_or("refused".into(), |call| errno_name(call.errno)),
+            },
+        }
+    };
+
+    let own = survey.subject.script.faults.len();
+    // A limit is felt when memory is touched, which no call shows.
+    let tally = outcome
+        .faults
+        .get(own)
+        .filter(|_| trial.faults.first().is_some_and(|fault| !fault.starts_with("limit")));
+    let target = programs.iter().find(|ran| ran.step == step);
+    if tally.is_some_and(|tally| tally.fired == 0) || target.is_none() && trial.restarts() {
+        return conclude(Verdict::Unreached, None, String::new());
+    }
+    if let Some(failure) = outcome.failures.iter().find(|failure| failure.cause == Cause::Clobber) {
+        let object = failure.expected.split(", which").next().unwrap_or_default();
+        let harm = failure.actual.trim_start_matches("it ");
+        return conclude(Verdict::Clobber, target, format!("a live stranger's {object} {harm}"));
+    }
+
+    let has_refused = target.is_some_and(|ran| ran.has_refused(survey));
+    let crash = programs.iter().find_map(|ran| Some((Verdict::Crash, ran, ran.crash(survey)?)));
+    // Others may wait for a program that has refused, and anyone for a stranger's lock.
+    let may_wait = has_refused || trial.method == Method::Stranger;
+    let hang = programs
+        .iter()
+        .filter(|_| !may_wait)
+        .find_map(|ran| Some((Verdict::Hang, ran, ran.hang()?)));
+    let refusal = target
+        .filter(|_| has_refused)
+        .map(|ran| (Verdict::Refused, ran, ran.outcome.ending.to_string()));
+    match (crash.or(hang).or(refusal), trial.method) {
+        (Some((_, ran, detail)), Method::Restart) => {
+            return conclude(
+                Verdict::Stuck,
+                Some(ran),
+                format!("after a kill, the next run: {detail}"),
+            );
+        }
+        (Some((verdict, ran, detail)), _) if verdict.is_finding() => {
+            return conclude(verdict, Some(ran), detail);
+        }
+        _ => {}
+    }
+
+    // Where steps were left out, only a program that was alone with its objects can be blamed.
+    let is_alone = programs.iter().all(|ran| {
+        ran.step == step
+            || survey.places.iter().all(|place| place.step != ran.step || place.site.is_none())
+    });
+    let has_ended = |ran: &Ran| matches!(ran.outcome.ending, Ending::Exited(_));
+    if trial.judges_leaks
+        && !trial.restarts()
+        && outcome.leftovers.len() > made + planted
+        && target.is_some_and(has_ended)
+        && programs.iter().all(|ran| has_ended(ran) || ran.outcome.ending == ran.usual)
+        && (!was_cut_short || is_alone)
+    {
+        let left =
+            outcome.leftovers.iter().filter(|leftover| !leftover.planted).map(words::leftover);
+        return conclude(Verdict::Leak, target, format!("it left {}", words::some_of(left, 3)));
+    }
+    let any_refused = programs.iter().any(|ran| ran.has_refused(survey));
+    conclude(if any_refused { Verdict::Refused } else { Verdict::Ok }, target, String::new())
+}

@@ -1,0 +1,234 @@
+//! The unfaulted runs: what the program does, how long it takes, and whether that can be relied on.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::place::{self, Place};
+use super::subject::{Subject, Table};
+use super::{lock, script};
+use crate::outcome::{Cause, Ending, Site};
+use crate::report::{self, words};
+use crate::run::{self, RunError};
+use crate::scenario::Action;
+use crate::suite::pool;
+use crate::{Backend, Options, Outcome};
+
+/// The first two are all that seccomp can falsify.
+const CPU_SCOPES: [&str; 4] = ["system", "loadavg", "process", "thread"];
+/// So that the probes stay within a scenario's limit on faults.
+const PROBED_STEPS: usize = 128;
+const AT_ONCE: usize = 4;
+
+/// What the subject does when nothing goes wrong.
+pub struct Survey {
+    pub(super) subject: Subject,
+    /// For the trials, whose texts hold their own seed and timeout.
+    pub(super) options: Options,
+    pub(super) jobs: usize,
+    pub(super) seed: u64,
+    pub(super) usual: Outcome,
+    pub(super) places: Vec<Place>,
+    /// The steps that make objects, and can run a second time.
+    pub(super) restartable: BTreeSet<usize>,
+    /// After this a step is suspected of hanging.
+    pub(super) limit: Duration,
+    /// After this it does hang.
+    pub(super) long_limit: Duration,
+    pub(super) notes: Vec<String>,
+    pub(super) began: Instant,
+    pub(super) runs: AtomicU64,
+}
+
+impl Survey {
+    /// Runs `subject` unfaulted a few times. If it fails or varies, that is a usage error.
+    pub fn take(subject: Subject, options: Options, jobs: usize) -> Result<Survey, RunError> {
+        let seed =
+            options.seed.or(subject.scenario.seed).unwrap_or_else(|| rand::random::<u32>().into());
+        let mut survey = Survey {
+            subject,
+            options: Options { seed: Some(seed), ..options },
+            jobs,
+            seed,
+            usual: Outcome::default(),
+            places: Vec::new(),
+            restartable: BTreeSet::new(),
+            limit: Duration::ZERO,
+            long_limit: Duration::ZERO,
+            notes: Vec::new(),
+            began: Instant::now(),
+            runs: AtomicU64::new(0),
+        };
+        survey.find_places()?;
+        let longest = survey.time_it()?;
+        let rounded =
+            |time: Duration| Duration::from_millis(time.as_millis().div_ceil(100) as u64 * 100);
+        let given = survey.options.timeout.take();
+        survey.limit = given.unwrap_or(rounded(Duration::from_millis(900) + 4 * longest));
+        // Careful programs often wait up to five seconds for a peer.
+        survey.long_limit = given.unwrap_or(survey.limit * 2 + Duration::from_secs(4));
+        survey.find_restartable()?;
+        Ok(survey)
+    }
+
+    pub(super) fn execute(&self, text: &str, options: &Options) -> Result<Outcome, RunError> {
+        let scenario = self.subject.parse(text).map_err(RunError::cannot("make a scenario"))?;
+        self.runs.fetch_add(1, Relaxed);
+        run::execute(&scenario, options)
+    }
+
+    pub(super) fn site(&self, place: &Place) -> Option<&Site> {
+        self.usual.sites.get(place.site?)
+    }
+
+    pub(super) fn step_id(&self, step: usize) -> &str {
+        &self.subject.scenario.steps[step].id
+    }
+
+    fn run_plainly(&self) -> Result<Outcome, RunError> {
+        self.execute(&self.subject.script.to_string(), &self.options)
+    }
+
+    fn find_places(&mut self) -> Result<(), RunError> {
+        // Reads of CPU accounting are seen only by a fault, so these count them and never fire.
+        let scopes = &CPU_SCOPES[..if self.options.backend == Backend::Seccomp { 2 } else { 4 }];
+        let steps = self.subject.scenario.steps.iter().enumerate();
+        let programs = steps.filter(|(_, step)| matches!(step.action, Action::Run(_)));
+        let probes: Vec<_> = (programs.take(PROBED_STEPS))
+            .flat_map(|(step, _)| scopes.iter().map(move |scope| (step, *scope)))
+            .collect();
+        let mut probed = self.subject.script.clone();
+        probed.faults.extend(probes.iter().map(|(step, scope)| {
+            let mut fault = Table::default();
+            let keys = [("kind", "cpu"), ("mode", "frozen"), ("scope", scope), ("fires", "any")];
+            keys.into_iter().for_each(|(key, value)| fault.set_text(key, value));
+            fault.set_text("step", self.step_id(*step));
+            fault.set("when", i64::MAX);
+            fault
+        }));
+        let (text, options) =
+            (probed.to_string(), Options { find_places: true, ..self.options.clone() });
+
+        self.usual = self.execute(&text, &options)?;
+        if let Some(why) = &self.usual.skipped {
+            return Err(RunError::Usage(format!("the scenario cannot run here: {why}")));
+        }
+        if !self.usual.passed() {
+            return Err(self.refusal("fails without any fault", &account(&self.usual)));
+        }
+        let second = self.execute(&text, &options)?;
+        self.demand_the_same(&second)?;
+        let (ours, theirs) = (kinds_of_call(&self.usual), kinds_of_call(&second));
+        if ours != theirs {
+            let calls = ours.symmetric_difference(&theirs).map(|(_, call)| call.to_string());
+            let why = format!("only one of two runs called {}", words::some_of(calls, 5));
+            return Err(self.refusal("varies from run to run", &why));
+        }
+
+        self.places = place::common(&self.usual.sites, &second.sites);
+        let tallies = &self.usual.faults[self.subject.script.faults.len()..];
+        let read = probes.iter().zip(tallies).filter(|(_, tally)| tally.matched > 0);
+        self.places.extend(read.map(|((step, scope), _)| Place::of_cpu(*step, scope)));
+        if self.usual.sites.len() == Site::MOST {
+            self.notes.push(format!("only the first {} places are explored", Site::MOST));
+        }
+        if self.places.is_empty() {
+            let hint = "if it makes system calls without libc, try `--backend seccomp`";
+            return Err(self.refusal("uses neither shared memory nor CPU accounting", hint));
+        }
+        Ok(())
+    }
+
+    fn refusal(&self, what: &str, details: &str) -> RunError {
+        let title = words::cut(&self.subject.title, 200);
+        RunError::Usage(format!("`{title}` {what}, so it cannot be explored:\n{details}"))
+    }
+
+    /// How `other` differs from the first run, in what verdicts rest on.
+    fn difference(&self, other: &Outcome) -> Option<String> {
+        let (usual, left) = (self.usual.leftovers.len(), other.leftovers.len());
+        if !other.passed() {
+            return Some(format!(
+                "the first run passed, and a later one did not\n{}",
+                account(other)
+            ));
+        }
+        (usual != left).then(|| {
+            format!("one run left {}, and another {left}", words::count(usual as u64, "object"))
+        })
+    }
+
+    fn demand_the_same(&self, other: &Outcome) -> Result<(), RunError> {
+        self.difference(other)
+            .map_or(Ok(()), |why| Err(self.refusal("varies from run to run", &why)))
+    }
+
+    /// The longest that a step takes beside other runs. Runs that disturb each other will take turns.
+    fn time_it(&mut self) -> Result<Duration, RunError> {
+        let (outcomes, jobs) = (Mutex::new(Vec::new()), self.jobs.min(AT_ONCE));
+        pool::run(0..jobs, jobs, |_| {
+            let outcome = self.run_plainly();
+            lock(&outcomes).push(outcome);
+            ControlFlow::Continue(())
+        });
+        let outcomes = lock(&outcomes).drain(..).collect::<Result<Vec<_>, _>>()?;
+        if jobs > 1 && outcomes.iter().any(|outcome| self.difference(outcome).is_some()) {
+            self.notes.push(
+                "runs disturb each other, so they go one at a time; keep files and sockets in $SHMFAULT_TMP".into(),
+            );
+            self.jobs = 1;
+            return self.time_it();
+        }
+        outcomes.iter().try_for_each(|outcome| self.demand_the_same(outcome))?;
+        let steps = outcomes.iter().flat_map(|outcome| &outcome.steps);
+        steps.map(|step| step.duration).max().ok_or(RunError::Interrupted)
+    }
+
+    /// A step that cannot run twice even after a clean end is not stuck because of a crash.
+    fn find_restartable(&mut self) -> Result<(), RunError> {
+        let makers = self.usual.sites.iter().filter(|site| site.first.may_create());
+        for step in makers.map(|site| site.first.step).collect::<BTreeSet<_>>() {
+            if self.subject.is_background(step)
+                || self.execute(&script::twice(self, step), &self.options)?.passed()
+            {
+                self.restartable.insert(step);
+            } else {
+                let id = self.step_id(step);
+                self.notes.push(format!(
+                    "step {id} cannot run twice even without a crash, so it is not restarted"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// A trial may have damaged the program's files, and so spoilt those that followed.
+    pub(super) fn check_again(&mut self) {
+        let options = Options { timeout: Some(self.long_limit), ..self.options.clone() };
+        if self.execute(&self.subject.script.to_string(), &options).is_ok_and(|last| !last.passed())
+        {
+            self.notes.push(
+                "it now fails without any fault, so some trials prove nothing; keep its files in $SHMFAULT_TMP".into(),
+            );
+        }
+    }
+}
+
+fn kinds_of_call(outcome: &Outcome) -> BTreeSet<(usize, &'static str)> {
+    let sites = outcome.sites.iter().filter(|site| place::uses_shared_memory(site));
+    sites.map(|site| (site.first.step, site.first.op.name())).collect()
+}
+
+/// The failures, without the lines of a text that the user has never seen.
+fn account(outcome: &Outcome) -> String {
+    let mut outcome = outcome.clone();
+    outcome.failures.iter_mut().for_each(|failure| failure.place = None);
+    let never_ends = outcome.failures.iter().any(|failure| failure.cause == Cause::Ending)
+        && outcome.steps.iter().any(|step| step.ending == Ending::TimedOut);
+    let hint =
+        "\nGive a slow program --timeout, and a server a scenario file that starts and stops it";
+    report::describe(&outcome).trim_end().to_owned() + if never_ends { hint } else { "" }
+}
