@@ -23,14 +23,18 @@ fn main() {
     fs::create_dir_all(&wrapper).expect("OUT_DIR is writable");
     fs::write(wrapper.join("lib.rs"), WRAPPER).expect("OUT_DIR is writable");
     fs::write(wrapper.join("Cargo.toml"), manifest()).expect("OUT_DIR is writable");
+    // An earlier lock may name versions that are no longer in cargo's cache.
+    let _ = fs::remove_file(wrapper.join("Cargo.lock"));
     for (feature, file) in [("export", "usual.so"), ("export-frequent", "frequent.so")] {
         build(&wrapper, &target, feature);
         let built = wrapper.join("target").join(&target).join("release/libwrapper.so");
         fs::copy(built, out.join(file)).expect("the shim was built");
     }
     shorten_start_up();
-    // Cargo runs this again when a build dependency changes, so no other file needs watching.
-    println!("cargo::rerun-if-changed=build.rs");
+    // Cargo would miss the files that only the wrapper's features or target bring in.
+    for folder in [shmfault_shim::SOURCE_FOLDER, shmfault_engine::SOURCE_FOLDER] {
+        println!("cargo::rerun-if-changed={folder}");
+    }
 }
 
 /// Every wrapped command waits for the binary to load. Relocating it and loading the unwinder as a
@@ -75,10 +79,13 @@ strip = true
 }
 
 fn build(wrapper: &Path, target: &str, feature: &str) {
+    // The outer cargo has fetched all that this needs, as the shim is a build dependency.
     let mut cargo = Command::new(env::var_os("CARGO").expect("cargo sets CARGO"));
     cargo.args(["rustc", "--quiet", "--release", "--offline", "--target", target]);
     cargo.arg("--manifest-path").arg(wrapper.join("Cargo.toml"));
     cargo.arg("--target-dir").arg(wrapper.join("target"));
+    // If the user has set one build folder for everything, the outer cargo holds its lock.
+    cargo.env("CARGO_BUILD_BUILD_DIR", wrapper.join("target"));
     cargo.args(["--features", &format!("shmfault-shim/{feature}"), "--"]);
     // No start files: the shim has no use for them, and each import slows every exec.
     cargo.args(["-Clink-args=-nostartfiles -Wl,-z,defs,--as-needed -ldl -lc"]);
