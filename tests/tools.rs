@@ -177,7 +177,8 @@ impl Place {
         if shell(format!("{wrapper} true")).try_success().is_err() {
             assert!(std::env::var_os("CI").is_none(), "CI may not skip `{wrapper}`");
             // The test harness would hide what `eprintln` writes.
-            writeln!(std::io::stderr(), "skipped: `{wrapper}` does not work here").unwrap();
+            let notice = format!("skipped: `{wrapper}` does not work here\n");
+            std::io::stderr().write_all(notice.as_bytes()).unwrap();
             return None;
         }
         Some(shell(format!("install -m 755 '{SHMFAULT}' copy && {wrapper} ./copy {words}")))

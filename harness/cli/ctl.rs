@@ -9,6 +9,8 @@ use crate::exit::{Exit, Stop};
 
 #[derive(Args)]
 #[command(after_help = "\
+Examples: `shmfault ctl`, `shmfault ctl enable ID...`, `shmfault ctl disable ID...`.
+
 Exit status: 0 if all is well; 2 for bad usage, an unknown fault, or no run or
 several to choose from; 3 for shmfault's own errors.")]
 pub struct Ctl {

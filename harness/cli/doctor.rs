@@ -1,7 +1,6 @@
 //! `shmfault doctor`. Each finding comes from a real run, as settings alone can mislead.
 
 use std::ffi::OsStr;
-use std::path::Path;
 
 use shmfault::outcome::Cause;
 use shmfault::report::style::{BAD, GOOD, NOTABLE};
@@ -105,7 +104,7 @@ fn inject(program: &OsStr, backend: Backend, success: &str) -> Result<String, St
     let outcome = probe.backend(backend).outcome().map_err(|error| error.to_string())?;
     let unreached = outcome.failures.iter().find(|failure| failure.cause == Cause::Unreached);
     if let Some(failure) = unreached.or(outcome.failures.first()) {
-        return Err(failure.actual.clone());
+        return Err(failure.actual.replace(&*program.to_string_lossy(), "the probe"));
     }
     let told = std::io::Error::from_raw_os_error(libc::ENOSPC).to_string();
     match outcome.steps.first() {
@@ -123,17 +122,15 @@ fn namespaces_remedy() -> String {
         ("user.max_ipc_namespaces", "0", "10000"),
         ("user.max_mnt_namespaces", "0", "10000"),
     ];
-    const DOCKER: &str = "--cap-add SYS_ADMIN --security-opt apparmor=unconfined";
     let value =
         |name: &str| std::fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/")));
     let forbidding =
         SETTINGS.iter().filter(|(name, no, _)| value(name).is_ok_and(|now| now.trim() == *no));
-    let mut ways: Vec<_> =
-        forbidding.map(|(name, _, yes)| format!("run `sudo sysctl {name}={yes}`")).collect();
-    if ["/.dockerenv", "/run/.containerenv"].iter().any(|marker| Path::new(marker).exists())
-        || ways.is_empty()
-    {
-        ways.push(format!("run as root with CAP_SYS_ADMIN. A container needs\n`{DOCKER}`"));
+    let changes: Vec<_> = forbidding.map(|(name, _, yes)| format!("{name}={yes}")).collect();
+    if !changes.is_empty() {
+        return format!("run `sudo sysctl {}`", changes.join(" "));
     }
-    ways.join(",\nand ")
+    "lift the sandbox that shmfault is in. A Docker container takes\n\
+     `--cap-add SYS_ADMIN --security-opt apparmor=unconfined`"
+        .into()
 }
