@@ -19,7 +19,7 @@ pub fn build(compiler: &str, sources: &[&str]) -> Result<PathBuf, Box<Ran>> {
     compiler.hash(&mut hasher);
     sources.iter().for_each(|name| fs::read(source(name)).unwrap().hash(&mut hasher));
     let cache = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let stem = sources[0].split('.').next().unwrap();
+    let stem = sources[0].split(['.', '/']).next().unwrap();
     let program = cache.join(format!("{stem}-{:016x}", hasher.finish()));
 
     let lock = File::create(program.with_extension("lock")).unwrap();
@@ -28,7 +28,8 @@ pub fn build(compiler: &str, sources: &[&str]) -> Result<PathBuf, Box<Ran>> {
         let unfinished = program.with_extension("new");
         let mut command = Command::new("env");
         command.args(compiler.split(' ')).arg("-o").arg(&unfinished);
-        command.args(sources.iter().map(|name| source(name))).env("GOCACHE", cache.join("go"));
+        let compiled = sources.iter().filter(|name| !name.ends_with(".h"));
+        command.args(compiled.map(|name| source(name))).env("GOCACHE", cache.join("go"));
         let ran = Ran::of(command);
         if ran.status != 0 {
             return Err(ran.into());
