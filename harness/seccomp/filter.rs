@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use libc::*;
-use shmfault_engine::op::{Op, Ops};
+use shmfault_engine::op::{Family, Op, Ops};
 use shmfault_shim::program::TRAP_PROBE;
 use shmfault_shim::{arch, shapes};
 
@@ -56,8 +56,14 @@ fn flags_argument(shape: &shapes::Shape) -> Option<usize> {
 fn tests(traps: &Traps) -> Vec<(c_long, Test)> {
     let mut tests = vec![(SYS_prctl, Test::Is(0, TRAP_PROBE as u32))];
     tests.extend(CHANGES_OF_IDENTITY.iter().map(|number| (*number, Test::Always)));
+    // A call on an address is looked into only once its process has been seen to map something.
+    let by_address = Ops::family(Family::Mapping).union(Ops::of(&[Op::Shmdt]));
+    let ops = match traps.ops.intersection(by_address).is_empty() {
+        true => traps.ops,
+        false => traps.ops.union(Ops::of(&[Op::Mmap, Op::Shmat])),
+    };
     for (number, shape) in shapes::system_calls() {
-        let test = match (shape.op, traps.ops.contains(shape.op)) {
+        let test = match (shape.op, ops.contains(shape.op)) {
             (Op::Mmap, true) if !traps.anonymous => Test::HasNone(3, MAP_ANONYMOUS as u32),
             (_, true) => Test::Always,
             (Op::Open, false) if traps.creations => {
