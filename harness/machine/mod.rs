@@ -212,6 +212,9 @@ impl Machine {
     ) -> Change {
         if let Object::Path(_) = asked.call.object {
             self.texts.withdraw(asked.tid);
+            if asked.result.is_ok() {
+                self.falsify(asked, layout, answer);
+            }
             return Change::None;
         }
         let moved = self.collided(asked);

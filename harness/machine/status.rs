@@ -123,6 +123,8 @@ impl Machine {
     }
 
     pub(super) fn falsify(&mut self, asked: Asked, layout: Layout, answer: &mut Answer) {
+        let is_in_shm = matches!(asked.call.object, Object::Name(_));
+        let mount_flags = if is_in_shm { self.mount_flags() } else { 0 };
         // SAFETY: these structures are plain numbers.
         unsafe {
             match (layout, asked.call.object) {
@@ -135,53 +137,49 @@ impl Machine {
                 }
                 (Layout::SegmentLimits, _) => self.show_segment_limits(view_as(answer)),
                 (Layout::SemaphoreLimits, _) => self.show_semaphore_limits(view_as(answer)),
-                (Layout::Stat, Object::Name(name)) => {
+                (Layout::Stat, Object::Name(_) | Object::Path(_)) => {
                     let s: &mut libc::stat = view_as(answer);
-                    for (field, value) in self.false_file_fields(asked, name, s.st_ino) {
+                    for (field, value) in self.false_file_fields(asked, s.st_ino) {
                         set_field!(field, file_value(field, value, s.st_mode), {
                             Size => s.st_size, Uid => s.st_uid, Gid => s.st_gid, Mode => s.st_mode, Nlink => s.st_nlink,
                             Atime => s.st_atime, Mtime => s.st_mtime, Ctime => s.st_ctime,
                         });
                     }
                 }
-                (Layout::Statx, Object::Name(name)) => {
+                (Layout::Statx, Object::Name(_) | Object::Path(_)) => {
                     let s: &mut libc::statx = view_as(answer);
-                    for (field, value) in self.false_file_fields(asked, name, s.stx_ino) {
+                    for (field, value) in self.false_file_fields(asked, s.stx_ino) {
                         set_field!(field, file_value(field, value, s.stx_mode.into()), {
                             Size => s.stx_size, Uid => s.stx_uid, Gid => s.stx_gid, Mode => s.stx_mode, Nlink => s.stx_nlink,
                             Atime => s.stx_atime.tv_sec, Mtime => s.stx_mtime.tv_sec, Ctime => s.stx_ctime.tv_sec,
                         });
                     }
                 }
-                (Layout::Statfs, Object::Name(_)) => {
+                (Layout::Statfs, Object::Name(_) | Object::Path(_)) => {
                     let s: &mut libc::statfs64 = view_as(answer);
                     self.falsify_space(
                         asked,
                         s.f_bsize as u64,
                         [&mut s.f_blocks, &mut s.f_bfree, &mut s.f_bavail],
                     );
-                    s.f_flags |= self.mount_flags() as libc::c_long;
+                    s.f_flags |= mount_flags as libc::c_long;
                 }
-                (Layout::Statvfs, Object::Name(_)) => {
+                (Layout::Statvfs, Object::Name(_) | Object::Path(_)) => {
                     let s: &mut libc::statvfs = view_as(answer);
                     self.falsify_space(
                         asked,
                         s.f_frsize,
                         [&mut s.f_blocks, &mut s.f_bfree, &mut s.f_bavail],
                     );
-                    s.f_flag |= self.mount_flags();
+                    s.f_flag |= mount_flags;
                 }
                 _ => {}
             }
         }
     }
 
-    fn false_file_fields(
-        &mut self,
-        asked: Asked,
-        name: &[u8],
-        inode: u64,
-    ) -> Vec<(StatField, u64)> {
+    fn false_file_fields(&mut self, asked: Asked, inode: u64) -> Vec<(StatField, u64)> {
+        let Object::Name(name) = asked.call.object else { return self.false_fields(asked) };
         let mut fields = Vec::new();
         if let Some((uid, gid)) = self.disguises.owner(&Owned::Name(name.to_vec())) {
             fields.extend([(StatField::Uid, uid.into()), (StatField::Gid, gid.into())]);
@@ -205,7 +203,7 @@ impl Machine {
 
     fn falsify_space(&mut self, asked: Asked, unit: u64, [total, free, available]: [&mut u64; 3]) {
         let unit = unit.max(1);
-        if let Some(budget) = &mut self.budget {
+        if let (Some(budget), Object::Name(_)) = (&mut self.budget, asked.call.object) {
             (*total, *free) = (budget.size() / unit, budget.room(u64::MAX) / unit);
         }
         for (field, value) in self.false_fields(asked) {

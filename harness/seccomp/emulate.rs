@@ -7,6 +7,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 
 use libc::*;
 use shmfault_engine::call::{Call, CallResult, Layout, Object};
+use shmfault_engine::intercept::Backend;
 use shmfault_engine::op::Op;
 use shmfault_shim::request::Subject;
 use shmfault_shim::sys;
@@ -14,6 +15,7 @@ use shmfault_shim::sys;
 use super::target::Target;
 use super::trapped::Trapped;
 use crate::machine::ledger::Owned;
+use crate::scenario::Effect;
 
 impl Trapped<'_> {
     /// Whether the call has no pointer but those that are replaced here, cannot block, and means the
@@ -32,12 +34,8 @@ impl Trapped<'_> {
                 Op::Shmctl | Op::Semctl => has_answer || call.args.cmd == IPC_RMID,
                 // The kernel hands over no descriptor that is only a path.
                 Op::Open => is_ours && call.args.flags & O_PATH as u64 == 0 && !is_special(),
-                Op::Unlink
-                | Op::Fstat
-                | Op::Statfs
-                | Op::Access
-                | Op::Ftruncate
-                | Op::Fallocate => is_ours,
+                Op::Fstat | Op::Statfs => is_ours || self.is_answer_awaited(call),
+                Op::Unlink | Op::Access | Op::Ftruncate | Op::Fallocate => is_ours,
                 Op::Rename => {
                     is_ours
                         && self.source.as_ref().is_some_and(|source| !source.starts_with(b"/proc/"))
@@ -45,6 +43,15 @@ impl Trapped<'_> {
                 Op::Mkdir => is_ours && !self.request.has_link_text,
                 _ => false,
             }
+    }
+
+    /// Whether a fault may edit what the call says of a file outside /dev/shm.
+    fn is_answer_awaited(&self, call: &Call) -> bool {
+        let (plan, faults) = (self.listener.shared.plan, &self.listener.shared.job.scenario.faults);
+        plan.rules_on(call.op).any(|(index, rule)| {
+            faults.get(index).is_some_and(|fault| matches!(fault.effect, Effect::Stat(_)))
+                && plan.selects(rule, call, &self.caller())
+        })
     }
 
     /// `None` if the target has to make the call itself.

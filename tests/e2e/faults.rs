@@ -96,6 +96,8 @@ fn stat_falsifies_each_field() {
         case("stat call=statfs size=0", "statfs size; statfs free", ANY, "0 0"),
         case("stat call=statfs free=0", "statfs free; open e2e.a c; ?fallocate 1p", "[0-9]+ ok", "0 ok"),
         case("stat cmd=IPC_STAT uid=11", "shmget 0 9; stat uid", ANY, "11"),
+        case("stat call=statfs path=/etc/passwd size=0", "statfs size /etc/passwd; statfs size", ANY, "0 [1-9][0-9]*"),
+        case("stat call=fstat path=/etc/passwd size=7", "openat /etc/passwd r; fstat size", ANY, "7"),
     ]);
 }
 

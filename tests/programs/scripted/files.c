@@ -92,10 +92,10 @@ static long status(char **words) {
     return 0;
 }
 
-/* statfs size | free, in pages; statfs ro */
+/* statfs FIELD [PATH]: sizes are in pages. */
 static long space(char **words) {
     struct statvfs s;
-    if (statvfs("/dev/shm", &s)) return -1;
+    if (statvfs(*words[1] ? words[1] : "/dev/shm", &s)) return -1;
     NUMBER("size", s.f_blocks * s.f_frsize / getpagesize());
     NUMBER("free", s.f_bavail * s.f_frsize / getpagesize());
     FIELD("ro", "%s", s.f_flag & ST_RDONLY ? "ro" : "rw");
