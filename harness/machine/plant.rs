@@ -168,7 +168,8 @@ impl Machine {
     fn is_first_use(&self, fault: usize, asked: Asked) -> bool {
         let (rule, call) = (self.faults.rule(fault), asked.call);
         // A leftover is there for a program that looks or tidies up before it opens, too.
-        let looks_first = matches!(call.op, Op::Unlink | Op::Fstat | Op::Access)
+        // Seccomp sees `sem_open` make its file under another name, and then link it.
+        let looks_first = matches!(call.op, Op::Unlink | Op::Fstat | Op::Access | Op::Rename)
             && rule.ops.contains(Op::Open)
             && !asked.is_by_handle();
         (rule.ops.contains(call.op) || looks_first && rule.flags_mask == 0)

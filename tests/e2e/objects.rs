@@ -21,6 +21,7 @@ fn a_stale_file_is_there_first() {
         case("stale name=e2e.a owner=other", "open e2e.a c; unlink e2e.a", "", "EACCES EACCES").not_as_root(),
         case("stale name=e2e.a owner=other mode=0644", "?open e2e.a r; ?open e2e.a c", "ENOENT ok", "ok EACCES").not_as_root(),
         case("stale name=sem.e2e.a fill=zero", "sem-open e2e.a cx; sem-unlink e2e.a; ?sem-open e2e.a cx", "ok", "EEXIST ok"),
+        case("stale name=sem.e2e.? fill=zero", "sem-open e2e.a cx; sem-unlink e2e.a; ?sem-open e2e.a cx", "ok", "EEXIST ok"),
     ]);
 }
 
