@@ -20,6 +20,12 @@ pub fn semaphores(id: i32) -> Option<semid_ds> {
     semaphores_at(id).filter(|(found, _)| *found == id).map(|(_, status)| status)
 }
 
+/// The values of a set's first `count` semaphores, or -1 for those that cannot be read.
+pub fn semaphore_values(id: i32, count: u64) -> Vec<i32> {
+    // SAFETY: GETVAL takes no pointer.
+    (0..count as i32).map(|number| unsafe { libc::semctl(id, number, libc::GETVAL) }).collect()
+}
+
 /// The highest index in use, and the limits.
 pub fn segment_table() -> (i32, SegmentLimits) {
     // SAFETY: IPC_INFO fills in a `shminfo`.

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::hash::{DefaultHasher, Hasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt};
 
@@ -61,8 +61,23 @@ enum Hold {
 }
 
 impl Hold {
-    fn digest(&self) -> u64 {
+    /// Of the object's permissions and contents.
+    fn digest(&self, owned: &Owned) -> u64 {
         let mut hasher = DefaultHasher::new();
+        match *owned {
+            Owned::Name(ref name) => {
+                shm_folder::status(name).map(|status| status.mode()).hash(&mut hasher)
+            }
+            Owned::Segment(id) => {
+                system_v::segment(id).map(|status| status.shm_perm.mode).hash(&mut hasher)
+            }
+            Owned::Semaphores(id) => {
+                let state = |status: libc::semid_ds| {
+                    (status.sem_perm.mode, system_v::semaphore_values(id, status.sem_nsems))
+                };
+                system_v::semaphores(id).map(state).hash(&mut hasher)
+            }
+        }
         match self {
             Hold::File(file) => {
                 let (mut file, mut chunk) = (file, vec![0; 64 << 10]);
@@ -272,7 +287,7 @@ impl Machine {
                 fault,
                 owned: owned.clone(),
                 shown,
-                digest: hold.digest(),
+                digest: hold.digest(&owned),
                 hold,
             });
         } else if let Owned::Segment(id) = owned {
@@ -371,7 +386,7 @@ impl Machine {
             if is_gone {
                 Some("removed")
             } else {
-                (stranger.hold.digest() != stranger.digest).then_some("changed")
+                (stranger.hold.digest(&stranger.owned) != stranger.digest).then_some("changed")
             }
         };
         self.plants

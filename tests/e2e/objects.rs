@@ -70,7 +70,9 @@ fn a_stranger_is_alive_and_must_be_left_alone() {
         case(SEGMENT, "shmget 0xe2e1 1p c; views nattch; views creator", "0 me", "1 live"),
         case(SEGMENT, "shmget 0xe2e1 1p c; rmid", "", "exit-123"),
         case(SEGMENT, "shmget 0xe2e1 1p c; shmat; poke 0 2", "", "exit-123"),
+        case(SEGMENT, "shmget 0xe2e1 1p c; setmode 0666", "", "exit-123"),
         case("collide with=stranger call=semget key=0xe2e1", "semget 0xe2e1 1 c; semrm", "", "exit-123"),
+        case("collide with=stranger call=semget key=0xe2e1", "semget 0xe2e1 1 c; semop", "", "exit-123"),
     ]);
 }
 
