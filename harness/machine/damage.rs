@@ -1,7 +1,8 @@
 //! `remove`, `truncate` and `corrupt`: real harm to an object of the run.
 
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::{Duration, Instant};
 
 use shmfault_engine::call::Object;
@@ -39,6 +40,10 @@ impl Machine {
         for (fault, effect) in
             kinds.iter().flat_map(|kind| self.faults.selecting(kind, asked)).collect::<Vec<_>>()
         {
+            if let Some(file) = nameless_file(asked) {
+                self.damage_nameless(fault, effect, &file);
+                continue;
+            }
             let Some(owned) = Owned::find(object).filter(|owned| would_change(effect, owned))
             else {
                 continue;
@@ -64,6 +69,31 @@ impl Machine {
                     ),
                 );
             }
+        }
+    }
+
+    fn damage_nameless(&mut self, fault: usize, effect: &Effect, file: &File) {
+        let Ok(status) = file.metadata() else { return };
+        let size = status.len();
+        if !self.ledger.has_inode(status.ino())
+            || !would_change_contents(effect, size)
+            || !self.faults.fire(fault)
+        {
+            return;
+        }
+        let done = match effect {
+            Effect::Truncate { size } => file.set_len(*size),
+            Effect::Corrupt(bytes) => {
+                let seed = || self.faults.draw(fault, size);
+                bytes.write(size, false, seed, |bytes, offset| file.write_all_at(bytes, offset))
+            }
+            _ => Ok(()),
+        };
+        if let Err(error) = done {
+            self.report_trouble(
+                fault,
+                format!("cannot {} an unlinked file: {error}", effect.kind()),
+            );
         }
     }
 
@@ -142,8 +172,15 @@ fn would_change(effect: &Effect, owned: &Owned) -> bool {
                 && system_v::segment(*id).is_some_and(|status| status.shm_perm.mode & SHM_DEST == 0)
         }
         (Effect::Remove { sweep }, _) => sweep.is_none(),
-        (Effect::Truncate { size: wanted }, _) => is_file && size != *wanted,
-        (Effect::Corrupt(bytes), _) if is_file || matches!(owned, Owned::Segment(_)) => {
+        (Effect::Truncate { .. }, _) => is_file && would_change_contents(effect, size),
+        _ => (is_file || matches!(owned, Owned::Segment(_))) && would_change_contents(effect, size),
+    }
+}
+
+fn would_change_contents(effect: &Effect, size: u64) -> bool {
+    match effect {
+        Effect::Truncate { size: wanted } => size != *wanted,
+        Effect::Corrupt(bytes) => {
             size > 0
                 && (bytes.fill.is_some()
                     || !bytes.from.is_empty()
@@ -151,4 +188,13 @@ fn would_change(effect: &Effect, owned: &Owned) -> bool {
         }
         _ => false,
     }
+}
+
+/// The file behind the call's descriptor, if it has been unlinked. Its old name leads elsewhere.
+fn nameless_file(asked: Asked) -> Option<File> {
+    let args = asked.is_by_handle().then_some(asked.call.args)?;
+    let link = format!("/proc/{}/fd/{}", asked.tid, args.fd);
+    let status = fs::metadata(&link).ok()?;
+    let is_nameless = status.is_file() && status.ino() == args.inode && status.nlink() == 0;
+    is_nameless.then(|| File::options().write(true).open(link).ok())?
 }

@@ -330,6 +330,11 @@ impl Ledger {
         !self.isolated && object.has_owner() && !Owned::find(object).is_none_or(is_ours)
     }
 
+    /// Whether the file in the run's /dev/shm with this inode is the run's.
+    pub fn has_inode(&self, inode: u64) -> bool {
+        self.isolated || self.inodes.contains(&inode)
+    }
+
     pub fn spare(&mut self, object: Object) {
         if self.spared.len() < SPARED_KEPT {
             self.spared.insert(object.into());

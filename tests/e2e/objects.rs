@@ -92,6 +92,7 @@ fn damage_follows_the_call() {
         case("corrupt", "open e2e.a c; ftruncate 1p; mmap 1p; dump", "0{16}", "0*[1-9a-f].*"),
         case("corrupt fill=0xff", "shmget 0 2p; shmat; peek 0; peek 1p; views nattch; stat last", "00 00 1 me", "ff ff 1 me"),
         case("corrupt bytes=1:07 when=2", "shmget 0 1p; shmat; poke 0 5; peek 1; shmat; peek 0; peek 1", "00 05 00", "00 05 07"),
+        case("corrupt call=mmap fill=7", "open e2e.a c; ftruncate 1p; unlink e2e.a; mmap 1p; peek 0", "00", "07"),
         case("truncate size=5", "open e2e.a c; ftruncate 9; unlink e2e.a; open e2e.a c; ftruncate 9; mmap 9; fstat size", "9", "5"),
     ]);
 }
