@@ -9,12 +9,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use libc::ENOSPC;
 use rustix::fs::{FallocateFlags, SeekFrom};
-use shmfault_engine::call::Object;
+use shmfault_engine::call::{Object, SEMAPHORE_PREFIX};
 use shmfault_engine::op::Op;
 use shmfault_shim::request::AT_POSITION;
 
 use super::{Asked, Change, Machine};
-use crate::kernel::page_size;
+use crate::kernel::{page_size, shm_folder};
 
 pub struct Budget {
     size: u64,
@@ -177,6 +177,13 @@ fn position(tid: i32, fd: i32, file: &File) -> Option<u64> {
     }
 }
 
+/// `sem_open` writes its file inside libc, where the shim does not see it.
+fn semaphore_created_by(asked: Asked<'_>) -> Option<&[u8]> {
+    let Object::Name(name) = asked.call.object else { return None };
+    let creates = asked.call.op == Op::Open && asked.has_flag(libc::O_CREAT);
+    (creates && name.starts_with(SEMAPHORE_PREFIX)).then_some(name)
+}
+
 impl Machine {
     /// Refuses or shortens a call that needs more than there is.
     pub(super) fn make_room(&mut self, asked: Asked) -> Change {
@@ -185,6 +192,10 @@ impl Machine {
 
     fn try_make_room(&mut self, asked: Asked) -> Option<Change> {
         let (args, budget) = (asked.call.args, self.budget.as_mut()?);
+        if let Some(name) = semaphore_created_by(asked) {
+            let is_new = shm_folder::status(name).is_none();
+            return (is_new && budget.room(page_size()) == 0).then_some(Change::Fail(ENOSPC));
+        }
         if !matches!(asked.call.object, Object::Name(_))
             || args.inode == 0
             || asked.call.op == Op::Rename
@@ -213,6 +224,17 @@ impl Machine {
                 Some(if fitting == 0 { Change::Fail(ENOSPC) } else { Change::Size(fitting) })
             }
             _ => None,
+        }
+    }
+
+    /// Counts the page of a named semaphore that the call may have created.
+    pub(super) fn charge_semaphore(&mut self, asked: Asked) {
+        if let Some(budget) = &mut self.budget
+            && let Some(name) = semaphore_created_by(asked)
+            && !self.ledger.is_foreign(asked.call.object)
+            && let Ok(file) = shm_folder::open(name)
+        {
+            budget.include(&file);
         }
     }
 

@@ -229,6 +229,7 @@ impl Machine {
         self.leak_on_attach(asked);
         self.falsify(real, layout, answer);
         self.damage(asked, real.call.object);
+        self.charge_semaphore(real);
         self.check_overcommit();
         Change::None
     }

@@ -56,6 +56,8 @@ const CONDITIONS: &[Condition] = &[
         "fork; open e2e.a c; fallocate 9p; end; catch; open e2e.b c; ftruncate 1M; mmap 1M; touch 1M",
         "open e2e.a c; fallocate 1M; unlink e2e.a; statfs free; close; statfs free",
         "open e2e.a c; fallocate 1M; mmap 1M; close; unlink e2e.a; statfs free; munmap; statfs free",
+        "open e2e.a c; fallocate 1M; ?sem-open e2e.b c",
+        "?sem-open e2e.b c; statfs free; open e2e.a c; ?fallocate 1M",
         "mkstemp; write 2M",
         "open e2e.a c; ftruncate 2M; mmap 2M; threads 4; touch 1M; end; join; statfs free",
     ], &[
