@@ -31,7 +31,7 @@ fn main() {
         fs::copy(built, out.join(file)).expect("the shim was built");
     }
     shorten_start_up();
-    // Cargo would miss the files that only the wrapper's features or target bring in.
+    // Cargo watches only what it compiled for the host, which may be less than the wrapper uses.
     for folder in [shmfault_shim::SOURCE_FOLDER, shmfault_engine::SOURCE_FOLDER] {
         println!("cargo::rerun-if-changed={folder}");
     }

@@ -15,7 +15,7 @@ use measure::Result;
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 9] = [
+const SECTIONS: [(&str, Section); 13] = [
     ("startup", startup::section),
     ("unrelated", calls::unrelated),
     ("injected", calls::injected),
@@ -24,7 +24,11 @@ const SECTIONS: [(&str, Section); 9] = [
     ("pgbench", workloads::pgbench),
     ("build", workloads::build),
     ("hooks", calls::hooks),
-    ("scale", scale::section),
+    ("scale-runs", scale::runs),
+    ("scale-suites", scale::suites),
+    ("scale-explore", scale::explore),
+    ("scale-segments", scale::segments),
+    ("scale-memory", scale::memory_use),
 ];
 
 fn main() -> Result<()> {

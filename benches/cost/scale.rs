@@ -5,17 +5,12 @@ use std::time::Instant;
 
 use shmfault::Run;
 
-use crate::measure::{Result, interleave, number, seconds};
+use crate::measure::{Result, interleave, number, output, seconds};
 use crate::table::{self, Unit, memory, time};
 use crate::wrap::{self, PROBE_FAULT, shmfault};
 
-pub fn section() -> Result<()> {
+fn heading() {
     table::row("the usual size", ["usual", "ten-fold", "growth", ""]);
-    runs();
-    suites();
-    segments()?;
-    memory_use();
-    Ok(())
 }
 
 fn grow(
@@ -34,7 +29,8 @@ fn load(size: usize, what: &str, wrapper: &str, work: &str) {
     grow(size, what, time, 3, |size| seconds(&format!("{wrapper} ./load {work} {size}")));
 }
 
-fn runs() {
+pub fn runs() -> Result<()> {
+    heading();
     for isolation in ["namespaces", "none"] {
         for backend in ["preload", "seccomp"] {
             let options = format!("--isolation {isolation} --backend {backend}");
@@ -60,9 +56,11 @@ fn runs() {
         }
         Ok(start.elapsed().as_secs_f64())
     });
+    Ok(())
 }
 
-fn suites() {
+pub fn suites() -> Result<()> {
+    heading();
     let test = |count, options: &str| {
         seconds(&format!("./shmfault test {options} {}", wrap::scenarios(count)?))
     };
@@ -71,9 +69,34 @@ fn suites() {
     for options in ["--isolation none"].iter().chain(&reports) {
         grow(50, &format!("scenarios, {options}"), time, 1, |count| test(count, options));
     }
+    Ok(())
 }
 
-fn segments() -> Result<()> {
+pub fn explore() -> Result<()> {
+    const PLACES: usize = 4;
+    heading();
+    for count in [PLACES, PLACES * 10] {
+        let place = |n| format!("if (shmget(IPC_PRIVATE, 1, 0600) < 0) err(1, \"{n}\");\n");
+        let body: String = (0..count).map(place).collect();
+        let source =
+            format!("#include <err.h>\n#include <sys/shm.h>\nint main(void) {{\n{body}}}\n");
+        fs::write("places.c", source)?;
+        output(&format!("cc -o places-{count} places.c"))?;
+    }
+    let rate: Unit = |rate| format!("{rate:.0}/s");
+    grow(PLACES, "places in explore: trials a second (1 is linear)", rate, 1, |count| {
+        let start = Instant::now();
+        let events = output(&format!("./shmfault explore --format json -- ./places-{count}"))?;
+        match events.matches(r#""event":"trial""#).count() {
+            0 => Err("explore made no trial".into()),
+            trials => Ok(trials as f64 / start.elapsed().as_secs_f64()),
+        }
+    });
+    Ok(())
+}
+
+pub fn segments() -> Result<()> {
+    heading();
     let nattch = |isolation| shmfault(isolation, "nattch value=7");
     load(400, "segments, --isolation namespaces", &nattch("--isolation namespaces"), "segments");
     // So many would leave the machine's own space with none to spare.
@@ -89,7 +112,8 @@ fn segments() -> Result<()> {
     Ok(())
 }
 
-fn memory_use() {
+pub fn memory_use() -> Result<()> {
+    heading();
     let peak = |run: String| {
         fs::write("peak.toml", wrap::scenario(&format!("'{run}'")))?;
         number("./peak ./shmfault test peak.toml")
@@ -104,4 +128,5 @@ fn memory_use() {
         let program = format!("./load resident {count}");
         Ok(number(&format!("{} {program}", shmfault("", PROBE_FAULT)))? - number(&program)?)
     });
+    Ok(())
 }
