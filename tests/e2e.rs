@@ -4,11 +4,16 @@ mod support;
 
 mod e2e {
     mod cases;
+    mod cleanup;
     mod cpu;
     mod faults;
     mod leaks;
     mod objects;
+    mod reach;
     mod selection;
     mod small_machine;
+    mod steps;
+    mod symbols;
     mod targets;
+    mod transparency;
 }

@@ -65,6 +65,7 @@ pub fn run(machine: &Machine, isolation: &str, faults: &str, target: &str, scrip
     // SAFETY: sysconf takes no pointer.
     let cpus = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
     command.args([target, script]).env("E2E_CPUS", cpus.to_string());
+    command.envs((!faults.is_empty()).then_some(("E2E_FAULTED", "1")));
     Ran::of(command)
 }
 

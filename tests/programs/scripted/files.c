@@ -92,6 +92,13 @@ static long status(char **words) {
     return 0;
 }
 
+/* Waits for the file to lose its name, if the variable E2E_FAULTED says that it may. */
+static long vanishing(char **words) {
+    struct stat s;
+    while (getenv("E2E_FAULTED") && !fstat(file, &s) && s.st_nlink) usleep(1000);
+    return 0;
+}
+
 /* statfs FIELD [PATH]: sizes are in pages. */
 static long space(char **words) {
     struct statvfs s;
@@ -128,5 +135,5 @@ const struct command file_commands[] = {
     {"fallocate", reserve}, {"setxattr", label}, {"flock", lock_file}, {"write", fill},
     {"read-into", read_into}, {"mmap", map}, {"neighbour", neighbour}, {"fstat", status},
     {"statfs", space}, {"list", list}, {"sem-open", open_semaphore}, {"sem-post", post_semaphore},
-    {"sem-try", try_semaphore}, {"sem-unlink", unlink_semaphore}, {0},
+    {"sem-try", try_semaphore}, {"sem-unlink", unlink_semaphore}, {"vanishing", vanishing}, {0},
 };

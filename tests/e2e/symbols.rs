@@ -1,0 +1,225 @@
+//! Every symbol that the shims export, as read from the files that a run loads.
+
+use std::collections::BTreeSet;
+
+use regex::Regex;
+
+use super::cases::{run, shown};
+use super::targets::{TARGETS, equipped};
+use crate::support::{Machine, c_program, installed};
+
+/// How a function reports failure.
+#[derive(Clone, Copy)]
+enum Fails {
+    Int,
+    Long,
+    Null,
+    Code,
+}
+use Fails::*;
+
+/// Symbols, their operation, their convention, calls to make first, and their arguments. The
+/// language is that of tests/programs/call.c. /dev/shm/e2e.a exists, and -100 is AT_FDCWD.
+#[rustfmt::skip]
+const OPERATIONS: &[(&str, &str, Fails, &str, &str)] = &[
+    ("shmget", "shmget", Int, "", "0 1 0600"),
+    ("syscall", "shmget", Long, "", "SHMGET 0 1 0600"),
+    ("shmat", "shmat", Long, SEGMENT, "s 0 0"),
+    ("shmdt", "shmdt", Int, ATTACHED, "m"),
+    ("shmctl", "shmctl", Int, SEGMENT, "s 2 buf"),
+    ("semget", "semget", Int, "", "0 1 0600"),
+    ("semop semtimedop", "semop", Int, SET, "s buf 1 0"),
+    ("semctl", "semctl", Int, SET, "s 0 2 buf"),
+    ("open open64 __open __open64 __open_2 __open64_2", "open", Int, "", "/dev/shm/e2e.a 2"),
+    ("openat openat64 __openat_2 __openat64_2", "open", Int, "", "-100 /dev/shm/e2e.a 2"),
+    ("creat creat64", "open", Int, "", "/dev/shm/e2e.b 0600"),
+    ("fopen fopen64", "open", Null, "", "/dev/shm/e2e.a r"),
+    ("freopen freopen64", "open", Null, "f=fopen /dev/null r;", "/dev/shm/e2e.a r f"),
+    ("opendir", "open", Null, "", "/dev/shm"),
+    ("mkstemp mkstemp64 mkostemp mkostemp64 mkstemps mkstemps64 mkostemps mkostemps64", "open", Int, "", "/dev/shm/e2e.XXXXXX"),
+    ("shm_open", "open", Int, "", "/e2e.a 2"),
+    ("sem_open", "open", Null, "", "/e2e.b 0100 0600"),
+    ("unlink remove", "unlink", Int, "", "/dev/shm/e2e.a"),
+    ("rmdir", "unlink", Int, "mkdir /dev/shm/e2e.b 0700;", "/dev/shm/e2e.b"),
+    ("unlinkat", "unlink", Int, "", "-100 /dev/shm/e2e.a"),
+    ("shm_unlink", "unlink", Int, "", "/e2e.a"),
+    ("sem_unlink", "unlink", Int, "sem_open /e2e.b 0100 0600;", "/e2e.b"),
+    ("rename link", "rename", Int, "", "/dev/shm/e2e.a /dev/shm/e2e.b"),
+    ("renameat renameat2 linkat", "rename", Int, "", "-100 /dev/shm/e2e.a -100 /dev/shm/e2e.b"),
+    ("mkdir mkfifo", "mkdir", Int, "", "/dev/shm/e2e.b 0700"),
+    ("mkdirat mkfifoat", "mkdir", Int, "", "-100 /dev/shm/e2e.b 0700"),
+    ("mkdtemp", "mkdir", Null, "", "/dev/shm/e2e.XXXXXX"),
+    ("symlink", "mkdir", Int, "", "/dev/null /dev/shm/e2e.b"),
+    ("symlinkat", "mkdir", Int, "", "/dev/null -100 /dev/shm/e2e.b"),
+    ("ftruncate ftruncate64", "ftruncate", Int, FILE, "f 1"),
+    ("truncate truncate64", "ftruncate", Int, "", "/dev/shm/e2e.a 1"),
+    ("fallocate fallocate64", "fallocate", Int, FILE, "f 0 0 1"),
+    ("posix_fallocate posix_fallocate64", "fallocate", Code, FILE, "f 0 1"),
+    // An access list with no entries, which is the one attribute that anyone may set on a tmpfs.
+    ("fsetxattr", "setxattr", Int, FILE, "f system.posix_acl_access buf 0"),
+    ("setxattr", "setxattr", Int, "", "/dev/shm/e2e.a system.posix_acl_access buf 0"),
+    ("fstat fstat64", "fstat", Int, FILE, "f buf"),
+    ("stat stat64 lstat lstat64", "fstat", Int, "", "/dev/shm/e2e.a buf"),
+    ("fstatat fstatat64", "fstat", Int, "", "-100 /dev/shm/e2e.a buf"),
+    ("statx", "fstat", Int, "", "-100 /dev/shm/e2e.a 0 0 buf"),
+    ("__fxstat __fxstat64", "fstat", Int, FILE, "0 f buf"),
+    ("__xstat __xstat64 __lxstat __lxstat64", "fstat", Int, "", "0 /dev/shm/e2e.a buf"),
+    ("__fxstatat __fxstatat64", "fstat", Int, "", "0 -100 /dev/shm/e2e.a buf"),
+    ("statfs statfs64 statvfs statvfs64", "statfs", Int, "", "/dev/shm buf"),
+    ("fstatfs fstatfs64 fstatvfs fstatvfs64", "statfs", Int, FILE, "f buf"),
+    ("access eaccess euidaccess", "access", Int, "", "/dev/shm/e2e.a 0"),
+    ("faccessat", "access", Int, "", "-100 /dev/shm/e2e.a 0"),
+    ("mmap mmap64", "mmap", Long, FILE, "0 1 1 1 f 0"),
+    ("mprotect", "mprotect", Int, ATTACHED, "m 1 1"),
+    ("munmap", "munmap", Int, ATTACHED, "m 1"),
+    ("madvise", "madvise", Int, ATTACHED, "m 1 0"),
+    ("mlock mlock2", "mlock", Int, ATTACHED, "m 1"),
+    ("munlock", "munlock", Int, ATTACHED, "m 1"),
+    ("write pwrite pwrite64", "write", Long, FILE, "f buf 1"),
+    ("writev", "write", Long, FILE, "f buf 1"),
+    ("fwrite fwrite_unlocked", "write", Null, "f=fopen /dev/shm/e2e.a r+;", "buf 1 1 f"),
+    ("sysinfo", "loadavg", Int, "", "buf"),
+    ("getloadavg", "loadavg", Int, "", "buf 3"),
+    ("getrusage", "process", Int, "", "0 buf"),
+    ("times", "process", Long, "", "buf"),
+    ("clock", "process", Long, "", ""),
+    ("clock_gettime", "process", Int, "", "2 buf"),
+];
+const SEGMENT: &str = "s=shmget 0 1 0600;";
+const ATTACHED: &str = "s=shmget 0 1 0600; m=shmat s 0 0;";
+const SET: &str = "s=semget 0 1 0600;";
+const FILE: &str = "f=open /dev/shm/e2e.a 2;";
+
+/// The symbols that are no operation: faults, a script that calls `$`, and what it shows without and
+/// with the faults. The second would not be so if the hook did not do its job. `PAGED` maps `m` from
+/// a file that is larger than /dev/shm. `CHILD` is each scripted target.
+#[rustfmt::skip]
+const HELPERS: &[(&str, &str, &str, &str, &str)] = &[
+    ("chdir", NO_OPEN, "access e2e.a 0; $ /dev/shm; int open e2e.a 0", "[0-9]+/0", "-1/5"),
+    ("fchdir", NO_OPEN, "access e2e.a 0; d=open /dev/shm 0; $ d; int open e2e.a 0", "[0-9]+/0", "-1/5"),
+    ("mremap", "error call=mprotect errno=EIO", "f=open /dev/shm/e2e.a 2; m=mmap 0 1 1 1 f 0; n=$ m 1 0x10000000 1; int mprotect n 1 0", "0/0", "-1/5"),
+    ("lseek lseek64", REREAD, "f=open /proc/sys/kernel/ostype 0; $ f 0 0; read f buf 9; puts buf", "Linux", "fresh"),
+    ("pread pread64", REREAD, "f=open /proc/sys/kernel/ostype 0; $ f buf 9 0; puts buf", "Linux", "fresh"),
+    ("fseek fseeko fseeko64 rewind", REREAD, "f=fopen /proc/sys/kernel/ostype r; $ f 0 0; fgets buf 9 f; puts buf", "Linux", "fresh"),
+    ("read", SMALL, "PAGED; z=open /dev/zero 0; long $ z m 1; FILL", "1/0 0/0", "1/0 28/0"),
+    ("fread fread_unlocked", SMALL, "PAGED; z=fopen /dev/zero r; long $ m 1 65536 z; FILL", "65536/0 0/0", "65536/0 28/0"),
+    ("send sendto", SMALL, "PAGED; socketpair 1 1 0 buf; long $ buf0 m 1; FILL", "1/0 0/0", "1/0 28/0"),
+    ("recv recvfrom", SMALL, "PAGED; socketpair 1 1 0 buf; write buf0 buf 1; long $ buf1 m 1; FILL", "1/0 0/0", "1/0 28/0"),
+    ("signal", SMALL, "PAGED; $ 11 0; memset m 1 1; puts fits; memset m 1 0x200000", "fits", "fits SIGBUS"),
+    ("sigaction", SMALL, "PAGED; $ 11 buf 0; memset m 1 1; puts fits; memset m 1 0x200000", "fits", "fits SIGBUS"),
+    // The child has the parent's pieces as they were at the fork: two. Healthy kernels differ.
+    ("fork", "@ubuntu-24.04", "dynamic shmget 0 3p; shmat; toggle; fork; stop; end; protect 0 1p r; stat nattch; kill", "[0-9]+", "6"),
+    ("execve execvpe", NO_SHMGET, "$ ./CHILD [x,?shmget~0~1 [", "ok", "EIO"),
+    ("execv execvp", NO_SHMGET, "clearenv; $ ./CHILD [x,?shmget~0~1", "ok", "EIO"),
+    ("execl execlp", NO_SHMGET, "clearenv; $ ./CHILD x ?shmget~0~1 0", "ok", "EIO"),
+    ("execle", NO_SHMGET, "$ ./CHILD x ?shmget~0~1 0 [", "ok", "EIO"),
+    ("fexecve", NO_SHMGET, "f=open ./CHILD 0; $ f [x,?shmget~0~1 [", "ok", "EIO"),
+    ("execveat", NO_SHMGET, "$ -100 ./CHILD [x,?shmget~0~1 [ 0", "ok", "EIO"),
+    ("posix_spawn posix_spawnp", NO_SHMGET, "$ buf ./CHILD 0 0 [x,?shmget~0~1 [; wait 0", "ok", "EIO"),
+    ("system", NO_SHMGET, "clearenv; $ ./CHILD~'?shmget~0~1'", "ok", "EIO"),
+    ("popen", NO_SHMGET, "clearenv; p=$ ./CHILD~'?shmget~0~1' w; pclose p", "ok", "EIO"),
+    ("__asan_default_options", "", "o=$; puts o", "verify_asan_link_order=0", "verify_asan_link_order=0"),
+];
+const NO_OPEN: &str = "error call=open name=e2e.a errno=EIO";
+const NO_SHMGET: &str = "error call=shmget errno=EIO";
+const REREAD: &str = "content path=/proc/sys/kernel/ostype text=fresh when=2";
+const SMALL: &str = "limit shm_size=1MiB";
+const PAGED: &str = "f=open /dev/shm/e2e.a 2; ftruncate f 0x200000; m=mmap 0 0x200000 3 1 f 0";
+const FILL: &str = "int posix_fallocate f 0 0x200000";
+
+/// What `nm` lists of both shims, as runs load them.
+fn listed(machine: &Machine, option: &str) -> BTreeSet<String> {
+    let list = |fault| {
+        let line = format!("shmfault run {fault} sh -c 'nm -D -j {option} $LD_PRELOAD'");
+        machine.run(&line).exits(0).stdout.lines().map(String::from).collect::<BTreeSet<_>>()
+    };
+    &list("") | &list("--fault 'cpu mode=zero scope=process fires=any'")
+}
+
+#[test]
+fn every_exported_symbol_has_a_row() {
+    if installed("nm") {
+        let rows = OPERATIONS.iter().map(|row| row.0).chain(HELPERS.iter().map(|row| row.0));
+        let tested: BTreeSet<String> =
+            rows.flat_map(|row| row.split(' ')).map(String::from).collect();
+        let exported = listed(&Machine::new(), "--defined-only");
+        assert_eq!(&exported ^ &tested, BTreeSet::new());
+    }
+}
+
+#[test]
+fn the_shims_import_nothing_newer_than_glibc_2_17() {
+    if installed("nm") {
+        let imports = listed(&Machine::new(), "--undefined-only");
+        assert!(imports.iter().any(|import| import.starts_with("dlsym")), "{imports:?}");
+        let minor =
+            |import: &str| import.split_once("@GLIBC_2.")?.1.split('.').next()?.parse::<u32>().ok();
+        let newer: Vec<_> = imports.iter().filter(|import| minor(import) > Some(17)).collect();
+        assert!(newer.is_empty(), "{newer:?}");
+    }
+}
+
+/// Runs each of `symbols` without and with `faults`, and returns what went wrong.
+fn try_row(
+    machine: &Machine,
+    (symbols, faults, script, healthy, faulted): (&str, &str, &str, &str, &str),
+) -> Vec<String> {
+    let script = script
+        .replace("PAGED", PAGED)
+        .replace("FILL", FILL)
+        .replace("SHMGET", &libc::SYS_shmget.to_string());
+    let (program, script) =
+        script.strip_prefix("dynamic ").map_or(("call", &*script), |rest| ("dynamic", rest));
+    let scripts = symbols.split(' ').flat_map(|symbol| {
+        TARGETS.map(|child| script.replace('$', symbol).replace("CHILD", child))
+    });
+    let mut wrong = Vec::new();
+    for script in scripts.collect::<BTreeSet<_>>() {
+        for (faults, wanted) in [("", healthy), (faults, faulted)] {
+            let faults = format!("stale name=e2e.a fires=any & {faults}");
+            let ran = run(machine, "none", &faults, program, &script);
+            let is_right = Regex::new(&format!("^(?:{wanted})$")).unwrap().is_match(&shown(&ran));
+            wrong.extend((!is_right).then(|| format!("expected `{wanted}`: {ran}")));
+        }
+    }
+    wrong
+}
+
+fn machine_with_caller() -> Option<Machine> {
+    let machine = equipped(Machine::new())?;
+    machine.install("call", &c_program("cc -Wl,--no-as-needed -ldl -lrt", &["call.c"])?);
+    Some(machine)
+}
+
+#[test]
+fn each_operation_fires_and_fails_by_its_own_convention() {
+    let Some(machine) = machine_with_caller() else { return };
+    let try_operation =
+        |(symbols, op, fails, first, arguments): &(&str, &str, Fails, &str, &str)| {
+            let fault = match *op {
+                "loadavg" | "process" => {
+                    format!("cpu mode=unavailable scope={op} errno=77 fires=1")
+                }
+                _ => format!("error call={op} errno=77 fires=1"),
+            };
+            let (width, healthy, faulted) = match fails {
+                Int => ("int", "[0-9]+/[0-9]+", "-1/77"),
+                Long => ("long", "[0-9]+/0", "-1/77"),
+                Null => ("long", "[1-9][0-9]*/[0-9]+", "0/77"),
+                Code => ("int", "0/0", "77/0"),
+            };
+            try_row(
+                &machine,
+                (symbols, &fault, &format!("{first} {width} $ {arguments}"), healthy, faulted),
+            )
+        };
+    let wrong: Vec<_> = OPERATIONS.iter().flat_map(try_operation).collect();
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn each_other_hook_does_its_job() {
+    let Some(machine) = machine_with_caller() else { return };
+    let wrong: Vec<_> = HELPERS.iter().flat_map(|row| try_row(&machine, *row)).collect();
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
