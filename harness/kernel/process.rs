@@ -1,5 +1,6 @@
 //! Other processes, from /proc.
 
+use std::collections::HashSet;
 use std::fs;
 use std::time::Duration;
 
@@ -16,13 +17,19 @@ pub fn own_pid() -> i32 {
 
 /// Everything below this process, parents before their children.
 pub fn descendants() -> Vec<Descendant> {
-    let mut found = children(own_pid());
-    let mut next = 0;
-    while let Some(parent) = found.get(next) {
-        found.extend(children(parent.pid));
-        next += 1;
+    let (mut found, mut seen) = (Vec::<Descendant>::new(), HashSet::new());
+    // A process whose parent exits meanwhile moves up here, so this level is read until it is quiet.
+    loop {
+        let mut next = found.len();
+        found.extend(children(own_pid()).into_iter().filter(|child| seen.insert(child.pid)));
+        if next == found.len() {
+            return found;
+        }
+        while let Some(parent) = found.get(next) {
+            found.extend(children(parent.pid).into_iter().filter(|child| seen.insert(child.pid)));
+            next += 1;
+        }
     }
-    found
 }
 
 fn children(parent: i32) -> Vec<Descendant> {

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::targets::everywhere;
+use super::targets::{equipped, everywhere};
+use crate::support::Machine;
 
 /// A scenario, and `""` if it passes or else what its failure says. `---` begins a step, ` | ` is a
 /// line break, and `T` is each scripted target.
@@ -65,6 +66,7 @@ const SCENARIOS: &[(&str, &str)] = &[
     ("--- run = ['T', 'hang'] | background = true | ready.object = 'e2e.*' | timeout = '30ms'", "the timeout came first"),
     ("--- run = ['T', 'say up; hang'] | background = true | ready.stdout = 'up' | expect.stdout = 'down'", "to contain \"down\""),
 
+    ("--- id = 'a' | run = ['T', 'shmget 0xe2e1 1 c; shmat; daemon; say up; hang'] | background = true | ready.stdout = 'up' --- kill = 'a' --- run = ['T', 'shmget 0xe2e1 0; stat nattch'] | expect.stdout.equals = \"0\\n\"", ""),
     ("--- id = 'a' | run = ['T', 'say up; hang'] | background = true | ready.stdout = 'up' --- kill = 'a' | signal = 'TERM' | expect.signal = 'TERM'", ""),
     ("--- id = 'a' | run = ['T', 'say up; hang'] | background = true | ready.stdout = 'up' --- kill = 'a' | signal = 'TERM' | expect.exit = 0", "SIGTERM"),
     ("--- id = 'a' | run = ['T', 'catch 15; say up; hang'] | background = true | ready.stdout = 'up' --- kill = 'a' | signal = 'TERM' | timeout = '30ms'", "time"),
@@ -82,10 +84,8 @@ const SCENARIOS: &[(&str, &str)] = &[
 #[test]
 fn each_scenario_gets_its_verdict() {
     everywhere(|machine, isolation, target| {
-        let program = regex::Regex::new(r"\bT\b").unwrap();
         for (index, (scenario, _)) in SCENARIOS.iter().enumerate() {
-            let text = scenario.replace("---", "\n[[step]]\n").replace(" | ", "\n");
-            machine.write(&format!("{index}.toml"), &*program.replace_all(&text, target));
+            machine.write(&format!("{index}.toml"), file(scenario, target));
         }
         let ran = machine.run(&format!("shmfault test --format json --isolation {isolation} ."));
         let events =
@@ -105,4 +105,17 @@ fn each_scenario_gets_its_verdict() {
         let wrong: Vec<_> = verdicts.iter().filter_map(misjudged).collect();
         assert!(wrong.is_empty(), "{isolation}, {target}:\n{}", wrong.join("\n"));
     });
+}
+
+#[test]
+fn kill_finds_a_daemon_whose_parent_is_just_exiting() {
+    let Some(machine) = equipped(Machine::new()) else { return };
+    let (scenario, _) = SCENARIOS.iter().find(|(text, _)| text.contains("shmat; daemon")).unwrap();
+    machine.write("a.toml", file(scenario, "dynamic"));
+    machine.run("shmfault test --repeat 200 --fail-fast a.toml").exits(0);
+}
+
+fn file(scenario: &str, target: &str) -> String {
+    let text = scenario.replace("---", "\n[[step]]\n").replace(" | ", "\n");
+    regex::Regex::new(r"\bT\b").unwrap().replace_all(&text, target).into()
 }

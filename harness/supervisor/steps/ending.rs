@@ -31,13 +31,13 @@ impl Steps<'_> {
                 process::variable(child.pid, RUN_VARIABLE)
                     .is_some_and(|value| value.starts_with(format!("{step}:").as_bytes()))
             };
-            child.parent == process::own_pid()
-                && (child.pid == root && !has_ended
-                    || desk
-                        .lock()
-                        .reach
-                        .step_of(child.pid)
-                        .map_or_else(|| by_group() || by_variable(), |seen| seen == step))
+            // Each is asked by itself, as a parent that is exiting can no longer say whose it is.
+            child.pid == root && !has_ended
+                || desk
+                    .lock()
+                    .reach
+                    .step_of(child.pid)
+                    .map_or_else(|| by_group() || by_variable(), |seen| seen == step)
         }
     }
 
@@ -56,7 +56,7 @@ impl Steps<'_> {
             // What is left of it are daemons.
             process::descendants()
                 .into_iter()
-                .filter(|child| belongs(*child))
+                .filter(|child| child.parent == process::own_pid() && belongs(*child))
                 .for_each(|child| _ = process::signal(child.pid, signal));
             if matches!(signal, SIGTERM | SIGINT | SIGQUIT) {
                 self.wait_until(self.deadline(index), Some(LOOK_INTERVAL), |_| {
