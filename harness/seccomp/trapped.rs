@@ -121,7 +121,18 @@ impl Trapped<'_> {
                 }
                 let is_thorough = self.request.changes_folder() || locate::mentions_shm(&path);
                 let object = locator.path(folder, &path, is_thorough, found)?;
-                let whole = if let Object::Path(whole) = object {
+                let has_dots =
+                    path.split(|byte| *byte == b'/').any(|part| matches!(part, b"." | b".."));
+                let whole = if has_dots {
+                    // The kernel checks the parts that dots cancel, so it gets them too.
+                    let mut start = Text::new();
+                    locator.absolute(
+                        folder,
+                        if path[0] == b'/' { b"/" } else { b"." },
+                        &mut start,
+                    )?;
+                    [start.bytes(), if path[0] == b'/' { b"" } else { b"/" }, &path].concat()
+                } else if let Object::Path(whole) = object {
                     whole.to_vec()
                 } else {
                     object_path(object)?

@@ -201,6 +201,8 @@ static void misuse(void) {
     int fd = open("/dev/shm/e2e.work", O_RDWR | O_CREAT, 0666);
     SHOW(open("", O_RDONLY));
     SHOW(open("/dev/shm/e2e.work/", O_RDONLY));
+    SHOW(open("/dev/shm/e2e.work/.", O_RDONLY));
+    SHOW(open("/dev/shm/e2e.absent/../e2e.work", O_RDONLY));
     SHOW(open("/dev/shm", O_WRONLY));
     SHOW(open("/dev/shm", O_TMPFILE | O_RDWR, 0600));
     SHOW(openat(999, "e2e.work", O_RDONLY));
