@@ -6,9 +6,9 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 
 use libc::*;
-use shmfault_engine::call::{Call, CallResult, Layout, Object};
+use shmfault_engine::call::{Call, CallResult, Layout, Object, SHM_FOLDER};
 use shmfault_engine::intercept::Backend;
-use shmfault_engine::op::Op;
+use shmfault_engine::op::{Op, PROT_SHIFT};
 use shmfault_shim::request::Subject;
 use shmfault_shim::sys;
 
@@ -117,6 +117,8 @@ impl Trapped<'_> {
                 _,
             ) if Owned::find(call.object).is_none() => Err(EINVAL),
             (Op::Shmget | Op::Semget, ..) => Ok(-1),
+            (Op::Mmap, Object::Name(_), _) if is_refused_by_noexec(call) => Err(EPERM),
+            (Op::Mprotect, Object::Name(_), _) if is_refused_by_noexec(call) => Err(EACCES),
             (Op::Open | Op::Fstat | Op::Access, Object::Path(_), Some(path))
                 if !self.request.changes_folder() =>
             {
@@ -125,6 +127,12 @@ impl Trapped<'_> {
             _ => Ok(0),
         }
     }
+}
+
+fn is_refused_by_noexec(call: &Call) -> bool {
+    call.args.flags >> PROT_SHIFT & PROT_EXEC as u64 != 0
+        && rustix::fs::statvfs(SHM_FOLDER)
+            .is_ok_and(|mount| mount.f_flag.contains(rustix::fs::StatVfsMountFlags::NOEXEC))
 }
 
 /// Runs `work` with the target's ids. Raw calls change only this thread's.

@@ -41,6 +41,7 @@ const SCENARIOS: &[(&str, &str)] = &[
     ("--- run = ['T', 'shmget 0 1p; rmid'] | expect.never = ['shmctl cmd=IPC_RMID']", "no call `shmctl"),
     ("--- run = ['T', 'shmget 0 1p; shmat; protect 0 1p r; shmdt'] | expect.calls = ['mprotect', 'shmdt']", ""),
     ("--- run = ['T', 'shmget 0 1p; shmat; shmdt'] | expect.never = ['shmdt']", "no call `shmdt`"),
+    ("profile = 'noexec' --- run = ['T', 'open e2e.a c; mmap 1p x; mmap 1p; protect 0 1p rx'] | expect.calls = ['mmap result=EPERM', 'mmap result=ok', 'mprotect result=EACCES']", ""),
     ("--- run = ['T', 'shmget 0 1p'] --- run = ['T'] | expect.never = ['shmget']", ""),
 
     ("expect.leaks = 3 --- run = ['T', 'shmget 0 1p; semget 0 1; open e2e.a c']", ""),
