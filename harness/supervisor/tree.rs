@@ -96,11 +96,16 @@ impl<'a> Tree<'a> {
 
     /// The processes that `is_root` accepts, and all below them.
     pub fn members(is_root: impl Fn(Descendant) -> bool) -> Vec<i32> {
-        let mut found = HashSet::new();
-        let is_member = |child: &Descendant| {
-            (found.contains(&child.parent) || is_root(*child)) && found.insert(child.pid)
+        let look = || {
+            let mut found = HashSet::new();
+            let is_member = |child: &Descendant| {
+                (found.contains(&child.parent) || is_root(*child)) && found.insert(child.pid)
+            };
+            let members = process::descendants().into_iter().filter(is_member);
+            members.map(|child| child.pid).collect::<Vec<_>>()
         };
-        process::descendants().into_iter().filter(is_member).map(|child| child.pid).collect()
+        // One that forks and exits while it is being looked at shows neither itself nor its child.
+        Some(look()).filter(|members| !members.is_empty()).unwrap_or_else(look)
     }
 
     /// Kills those [`Tree::members`], and returns when they are gone, their attaches with them.
