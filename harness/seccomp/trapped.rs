@@ -4,7 +4,9 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use libc::*;
-use shmfault_engine::call::{Answer, Args, Call, CallResult, Caller, Object};
+use shmfault_engine::call::{
+    Answer, Args, Call, CallResult, Caller, FOLDER_NAME, Object, SHM_FOLDER,
+};
 use shmfault_engine::intercept::{Backend, Mapping, intercept};
 use shmfault_engine::mail::{Reply, Topic, until_nul};
 use shmfault_engine::op::Op;
@@ -207,7 +209,11 @@ impl Trapped<'_> {
 }
 
 fn object_path(object: Object) -> Option<Vec<u8>> {
-    if let Object::Name(name) = object { Some(kernel::shm_folder::path_of(name)) } else { None }
+    match object {
+        Object::Name(FOLDER_NAME) => Some(SHM_FOLDER.into()),
+        Object::Name(name) => Some(kernel::shm_folder::path_of(name)),
+        _ => None,
+    }
 }
 
 impl Backend for Trapped<'_> {
