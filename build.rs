@@ -87,8 +87,8 @@ fn build(wrapper: &Path, target: &str, feature: &str) {
     // If the user has set one build folder for everything, the outer cargo holds its lock.
     cargo.env("CARGO_BUILD_BUILD_DIR", wrapper.join("target"));
     cargo.args(["--features", &format!("shmfault-shim/{feature}"), "--"]);
-    // No start files: the shim has no use for them, and each import slows every exec.
-    cargo.args(["-Clink-args=-nostartfiles -Wl,-z,defs,--as-needed -ldl -lc"]);
+    // Each import and each segment slows every exec, so there are no start files and no RELRO.
+    cargo.args(["-Clink-args=-nostartfiles -Wl,-z,defs,-z,norelro,--as-needed -ldl -lc"]);
     // The outer build's flags, lints and profile (sanitisers, coverage) must not reach the shim.
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();

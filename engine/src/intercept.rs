@@ -77,6 +77,17 @@ pub fn repeat_error<'a>(
     })
 }
 
+/// Whether [`intercept`] would only make the call, whatever its object, which then need not be
+/// looked up.
+pub fn is_idle(plan: &Plan, live: &Live, op: Op) -> bool {
+    (live.sampled.load(Relaxed) >= SAMPLE || !plan.head.recorded.contains(op))
+        && plan.rules_on(op).all(|(_, rule)| rule.action == action::ASK && is_dormant(live, rule))
+}
+
+fn is_dormant(live: &Live, rule: &Rule) -> bool {
+    rule.value & action::ASK_IF_ALTERED != 0 && live.altered.load(Relaxed) == 0
+}
+
 #[inline(always)]
 fn decide(plan: &Plan, live: &Live, backend: &mut impl Backend, call: &Call) -> Decision {
     let mut decision = Decision { fault: NO_FAULT, ..Decision::default() };
@@ -86,7 +97,7 @@ fn decide(plan: &Plan, live: &Live, backend: &mut impl Backend, call: &Call) -> 
         }
         decision.selected = true;
         if rule.action == action::ASK {
-            if rule.value & action::ASK_IF_ALTERED == 0 || live.altered.load(Relaxed) != 0 {
+            if !is_dormant(live, rule) {
                 decision.ask |= rule.value;
             }
             continue;

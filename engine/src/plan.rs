@@ -84,6 +84,8 @@ impl Features {
     pub const ALWAYS_TRAP: u32 = 1 << 10;
     /// Records say where each call was made.
     pub const STACKS: u32 = 1 << 11;
+    /// Some rule selects by `exe`, so that each process has to look up what it really runs.
+    pub const SELECTS_EXE: u32 = 1 << 12;
 
     #[inline]
     pub const fn has(self, any_of: u32) -> bool {

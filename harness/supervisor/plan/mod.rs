@@ -199,6 +199,7 @@ impl Builder {
                 !is_seen_anyway,
             );
         }
+        self.feature(Features::SELECTS_EXE, selector.exe.is_some());
         let steps: Vec<u8> =
             selector.steps.iter().flat_map(|step| (*step as u16).to_le_bytes()).collect();
         let rule = Rule {

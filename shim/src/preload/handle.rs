@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use libc::*;
 use shmfault_engine::bytes;
 use shmfault_engine::call::{Args, Call, CallResult, Caller, Object, SEMAPHORE_PREFIX, SHM_FOLDER};
-use shmfault_engine::intercept::{Backend, Mapping, intercept, repeat_error};
+use shmfault_engine::intercept::{Backend, Mapping, intercept, is_idle, repeat_error};
 use shmfault_engine::mail::{Message, NO_FAULT, Reply, Topic};
 use shmfault_engine::op::Op;
 use shmfault_engine::plan::Features;
@@ -99,7 +99,11 @@ fn screen(
             Some(errno) => return convention.fail(errno),
             None => true,
         },
-        Subject::Machine | Subject::Id(_) | Subject::Index(_) => true,
+        // An attach always goes into the table of mappings.
+        Subject::Id(_) | Subject::Index(_) => {
+            shape.op == Op::Shmat || !is_idle(&run.plan, &run.live, shape.op)
+        }
+        Subject::Machine => true,
     };
     // Copied here, so that the words stay in registers on the other paths.
     let [a, b, c, d, e, f] = words;

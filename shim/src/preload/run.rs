@@ -178,7 +178,9 @@ fn attach(variable: &[u8]) -> Option<()> {
 
     // SAFETY: the kernel gives every program AT_EXECFN, as a C string.
     let started_as = unsafe { core::ffi::CStr::from_ptr(getauxval(AT_EXECFN) as _) }.to_bytes();
-    let real = path.read_link(c"/proc/self/exe").map_or(started_as, |path| path.bytes());
+    let real =
+        Run(()).has(Features::SELECTS_EXE).then(|| path.read_link(c"/proc/self/exe")).flatten();
+    let real = real.map_or(started_as, |path| path.bytes());
     for (index, path) in [started_as, real].into_iter().enumerate() {
         process.exe_len[index] = copy(&mut process.exe[index][..63], file_name(path));
     }
