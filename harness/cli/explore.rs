@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, ValueHint, value_parser};
 use indicatif::{ProgressBar, ProgressStyle};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use shmfault::explore::{Accepted, Exploration, OutFolder, Subject, Survey, report};
 use shmfault::report::{github, words};
 use shmfault::run::{RunError, interrupt};
@@ -84,6 +85,8 @@ impl Explore {
         let (jobs, notice) = self.setup.pace(self.jobs.map_or_else(cores, usize::from))?;
         console::say(&notice.unwrap_or_default());
 
+        // Many trials are meant to crash, and must not fill the user's folder with cores.
+        let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) });
         interrupt::catch();
         let mut exploration = self.explore(subject, jobs)?;
         accepted.mark(&mut exploration.findings);

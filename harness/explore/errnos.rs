@@ -45,15 +45,15 @@ fn is_possible(call: &Call, errno: i32) -> bool {
     }
 }
 
-/// Whether the error says that the object has gone, so that nobody would remove it.
-pub fn means_gone(op: Op, errno: i32) -> bool {
-    matches!(errno, ENOENT | EIDRM)
+/// Whether the error says that the object has gone or is another's, so that nobody would remove it.
+pub fn disowns(op: Op, errno: i32) -> bool {
+    matches!(errno, ENOENT | EIDRM | EEXIST)
         || errno == EINVAL && matches!(op, Op::Shmat | Op::Shmctl | Op::Semop | Op::Semctl)
 }
 
 /// Whether a real machine can give the error for good. To the others the right answer may be to
 /// try again, with another name or a new object, for as long as it takes.
 pub fn can_last(op: Op, errno: i32) -> bool {
-    let is_taken = errno == EEXIST || errno == EACCES && matches!(op, Op::Shmget | Op::Semget);
-    errno != EINTR && !is_taken && !means_gone(op, errno)
+    let is_taken = errno == EACCES && matches!(op, Op::Shmget | Op::Semget);
+    errno != EINTR && !is_taken && !disowns(op, errno)
 }

@@ -19,7 +19,7 @@ mod trials;
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use self::findings::Proof;
 pub use self::findings::{Accepted, Finding};
@@ -28,7 +28,7 @@ pub use self::judge::Verdict;
 pub use self::out::OutFolder;
 pub use self::subject::Subject;
 pub use self::survey::Survey;
-use self::trials::Trial;
+use self::trials::{Method, Trial};
 use crate::Options;
 use crate::run::{RunError, interrupt};
 use crate::suite::{Shard, pool};
@@ -61,7 +61,7 @@ impl Exploration {
         trials.retain(|trial| {
             let next = groups.len();
             let place = &survey.places[trial.place];
-            let group = (place.step, (!trial.restarts()).then_some(&place.id));
+            let group = (place.step, (trial.method != Method::Restart).then_some(&place.id));
             shard.is_none_or(|shard| shard.holds(*groups.entry(group).or_insert(next)))
         });
         let (results, findings, errors, duration) = Default::default();
@@ -75,7 +75,7 @@ impl Exploration {
     /// Runs the trials. None starts after an interrupt, or once the survey and they have taken
     /// `budget`. After each, `progress` is told how many causes are confirmed.
     pub fn run(&mut self, budget: Option<Duration>, progress: impl Fn(usize) + Sync) {
-        let began: Instant = self.survey.began;
+        let began = self.survey.began;
         let results = Mutex::new(Vec::new());
         let confirmed = Mutex::new(HashMap::new());
         pool::run(0..self.trials.len(), self.survey.jobs, |index| {

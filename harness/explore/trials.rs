@@ -194,6 +194,9 @@ impl<'a> Planner<'a> {
         let finds_for_removal = matches!(call.op, Op::Shmget | Op::Semget)
             && !call.may_create()
             && next.is_some_and(|next| next.first.removes() && next.first.object == call.object);
+        // A program may need such a call again, to find its object or to see that it may remove it.
+        let may_serve_removal = is_lookup(call) && !call.may_create()
+            || matches!(call.op, Op::Shmctl | Op::Semctl | Op::Semop | Op::Fstat | Op::Access);
         for is_lasting in [false, true] {
             for errno in errnos::allowed(call)
                 .filter(|errno| !is_lasting || errnos::can_last(call.op, *errno))
@@ -203,8 +206,10 @@ impl<'a> Planner<'a> {
                 let label = if is_lasting { format!("{name} lasting") } else { name };
                 let trial = self.add(Method::Error, &label, vec![fault]);
                 trial.is_lasting = is_lasting;
-                trial.judges_leaks =
-                    !call.removes() && !finds_for_removal && !errnos::means_gone(call.op, errno);
+                trial.judges_leaks = !(call.removes()
+                    || finds_for_removal
+                    || is_lasting && may_serve_removal
+                    || errnos::disowns(call.op, errno));
             }
         }
     }
@@ -324,15 +329,25 @@ impl<'a> Planner<'a> {
         }
         // Just before its removal an object is fully set up, which no made-up leftover is.
         let Some(name) = place.name.as_ref().filter(|_| site.first.removes()) else { return };
-        let mut uses =
+        let uses =
             self.sites_of(place.step).filter(|other| other.first.object == site.first.object);
-        if name.contains('*') {
-            let collide = format!("collide name={} when=1", quote(name));
-            self.add(Method::Aftermath, "name reused", vec![kill("before"), collide]);
-        } else if uses.any(|other| other.size > page_size()) {
-            let cut =
-                format!("truncate call=open name={} size={} when=1", quote(name), page_size());
-            self.add(Method::Aftermath, "cut short", vec![kill("before"), cut]);
+        let page = page_size();
+        let (label, mishap) = if name.contains('*') {
+            ("name reused", format!("collide name={} when=1", quote(name)))
+        } else if uses.clone().any(|other| other.size > page) {
+            ("cut short", format!("truncate call=open name={} size={page} when=1", quote(name)))
+        } else {
+            return;
+        };
+        // The second run meets it where the first made it.
+        let opens = |other: &Place| {
+            let opens = |site: &Site| {
+                site.first.may_create() && uses.clone().any(|used| std::ptr::eq(used, site))
+            };
+            survey.site(other).is_some_and(opens)
+        };
+        if let Some(opening) = survey.places.iter().position(opens) {
+            self.add(Method::Aftermath, label, vec![kill("before"), mishap]).place = opening;
         }
     }
 

@@ -120,6 +120,7 @@ int main(int argc, char **argv) {
     if (!strcmp(role, "by-pid")) sprintf(name, "/explore-%d.map", getpid());
     for (int rounds = argc > 2 ? atoi(argv[2]) : 1; rounds > 0 && !status; rounds--) {
         if (!strcmp(role, "sysv")) status = use_segment();
+        else if (!strcmp(role, "keep")) status = shmget(IPC_PRIVATE, SIZE, 0600) < 0 && refuse("shmget");
         else if (!strcmp(role, "pair")) status = use_pair();
         else if (!strcmp(role, "cpu")) status = show_load();
         else if (!strcmp(role, "client")) status = visit();
