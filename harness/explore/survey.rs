@@ -7,10 +7,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use shmfault_engine::op::Ops;
+
 use super::place::{self, Place};
 use super::subject::{Subject, Table};
 use super::{lock, script};
-use crate::outcome::{Cause, Ending, Site};
+use crate::outcome::{Call, Cause, Ending, Object, Site};
 use crate::report::{self, words};
 use crate::run::{self, RunError};
 use crate::scenario::Action;
@@ -22,6 +24,9 @@ const CPU_SCOPES: [&str; 4] = ["system", "loadavg", "process", "thread"];
 /// So that the probes stay within a scenario's limit on faults.
 const PROBED_STEPS: usize = 128;
 const AT_ONCE: usize = 4;
+const CALLS_COMPARED: usize = 1000;
+const TRACED_AT_LEAST: Duration = Duration::from_secs(30);
+const TRACED_SLOWDOWN: u32 = 20;
 
 /// What the subject does when nothing goes wrong.
 pub struct Survey {
@@ -62,6 +67,7 @@ impl Survey {
             began: Instant::now(),
             runs: AtomicU64::new(0),
         };
+        survey.run_first()?;
         survey.find_places()?;
         let longest = survey.time_it()?;
         let rounded =
@@ -88,8 +94,16 @@ impl Survey {
         &self.subject.scenario.steps[step].id
     }
 
-    fn run_plainly(&self) -> Result<Outcome, RunError> {
-        self.execute(&self.subject.script.to_string(), &self.options)
+    fn run_first(&mut self) -> Result<(), RunError> {
+        let options = Options { keep_calls: CALLS_COMPARED, ..self.options.clone() };
+        self.usual = self.execute(&self.subject.script.to_string(), &options)?;
+        if let Some(why) = &self.usual.skipped {
+            return Err(RunError::Usage(format!("the scenario cannot run here: {why}")));
+        }
+        if !self.usual.passed() {
+            return Err(self.refusal("fails without any fault", &account(&self.usual)));
+        }
+        Ok(())
     }
 
     fn find_places(&mut self) -> Result<(), RunError> {
@@ -109,24 +123,26 @@ impl Survey {
             fault.set("when", i64::MAX);
             fault
         }));
-        let (text, options) =
-            (probed.to_string(), Options { find_places: true, ..self.options.clone() });
-
-        self.usual = self.execute(&text, &options)?;
-        if let Some(why) = &self.usual.skipped {
-            return Err(RunError::Usage(format!("the scenario cannot run here: {why}")));
-        }
-        if !self.usual.passed() {
-            return Err(self.refusal("fails without any fault", &account(&self.usual)));
-        }
-        let second = self.execute(&text, &options)?;
-        self.demand_the_same(&second)?;
-        let (ours, theirs) = (kinds_of_call(&self.usual), kinds_of_call(&second));
-        if ours != theirs {
+        // Finding callers slows every call, so the usual time limit does not apply.
+        let timeout = Some(TRACED_AT_LEAST + TRACED_SLOWDOWN * self.usual.duration);
+        let options = Options { find_places: true, timeout, ..self.options.clone() };
+        let trace = || {
+            let outcome = self.execute(&probed.to_string(), &options)?;
+            self.demand_the_same(&outcome).map(|()| outcome)
+        };
+        let (first, second) = (trace()?, trace()?);
+        let seen = |outcome: &Outcome| kinds_of(outcome.sites.iter().map(|site| &site.first));
+        let is_whole = self.usual.call_count == self.usual.calls.len() as u64;
+        let plain = is_whole.then(|| kinds_of(self.usual.calls.iter()));
+        let ours = seen(&first);
+        if let Some(theirs) =
+            plain.into_iter().chain([seen(&second)]).find(|theirs| *theirs != ours)
+        {
             let calls = ours.symmetric_difference(&theirs).map(|(_, call)| call.to_string());
             let why = format!("only one of two runs called {}", words::some_of(calls, 5));
             return Err(self.refusal("varies from run to run", &why));
         }
+        self.usual = first;
 
         self.places = place::common(&self.usual.sites, &second.sites);
         let tallies = &self.usual.faults[self.subject.script.faults.len()..];
@@ -170,7 +186,7 @@ impl Survey {
     fn time_it(&mut self) -> Result<Duration, RunError> {
         let (outcomes, jobs) = (Mutex::new(Vec::new()), self.jobs.min(AT_ONCE));
         pool::run(0..jobs, jobs, |_| {
-            let outcome = self.run_plainly();
+            let outcome = self.execute(&self.subject.script.to_string(), &self.options);
             lock(&outcomes).push(outcome);
             ControlFlow::Continue(())
         });
@@ -217,9 +233,11 @@ impl Survey {
     }
 }
 
-fn kinds_of_call(outcome: &Outcome) -> BTreeSet<(usize, &'static str)> {
-    let sites = outcome.sites.iter().filter(|site| place::uses_shared_memory(site));
-    sites.map(|site| (site.first.step, site.first.op.name())).collect()
+fn kinds_of<'a>(calls: impl Iterator<Item = &'a Call>) -> BTreeSet<(usize, &'static str)> {
+    // What is recorded beyond these depends on the faults.
+    let calls = calls
+        .filter(|call| Ops::USUAL.contains(call.op) && !matches!(call.object, Object::Path(_)));
+    calls.map(|call| (call.step, call.op.name())).collect()
 }
 
 /// The failures, without the lines of a text that the user has never seen.
