@@ -59,6 +59,7 @@ fn bus_guard_and_occupy_change_the_mapping() {
         case("bus call=shmat", "shmget 0 2p; ?shmat; stat nattch; peek 1p", "ok 1 00", "ok 1 SIGBUS"),
         case("bus from=65536", "shmget 0 1M; shmat; peek 0; fork; peek 65536; end; shmdt; stat nattch", "00 00 0", "00 0"),
         case("guard", "open e2e.a c; ftruncate 1p; mmap 1p at; munmap; mmap 1p at; neighbour 1p; peek 0; peek 1p", "00 00", "00 SIGSEGV"),
+        case("guard", "2* mmap 1p anon; neighbour 1p; peek 0; peek 1p", "00 ..", "00 SIGSEGV"),
         case("guard call=shmat", "shmget 0 1p; shmat at; neighbour 1p; peek 0; peek 1p", "00 00", "00 SIGSEGV"),
         case("occupy call=shmat", "shmget 0 1p; ?shmat; ?shmat at", "ok ok", "ok EINVAL"),
         case("occupy name=e2e.a", "open e2e.a c; ftruncate 1p; mmap 1p at; peek 0", "00", "moved 00"),
