@@ -86,12 +86,19 @@ impl Machine {
     /// Where a call that is about to be made has to go instead.
     pub(super) fn collide(&mut self, asked: Asked) -> Option<Moved> {
         self.faults.of_kind("collide").next()?;
-        let (own, class) = Moved::asked_for(asked)?;
+        let (own, class) = Moved::asked_for(asked)
+            .filter(|_| !self.temporary_names.contains(asked.call.object))?;
+        // Seccomp sees `sem_open` give a semaphore its name by a link.
+        let op = if (asked.call.op, class) == (Op::Rename, Class::NamedSemaphore) {
+            Op::Open
+        } else {
+            asked.call.op
+        };
         for (fault, effect) in self.faults.of_kind("collide") {
             let Effect::Collide { onto_name, onto_key } = effect else { continue };
             let rule = self.faults.rule(fault);
-            let is_selected = rule.ops.contains(asked.call.op)
-                && self.faults.plan.selects(rule, &asked.call, &asked.caller);
+            let is_selected =
+                rule.ops.contains(op) && self.faults.plan.selects(rule, &asked.call, &asked.caller);
             // A program that tidies up before it opens reaches its peer's object, too.
             let tidies = asked.call.op == Op::Unlink
                 && rule.ops.contains(Op::Open)

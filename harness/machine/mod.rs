@@ -15,6 +15,7 @@ mod limits;
 mod mount;
 mod plant;
 mod status;
+pub mod temporary;
 mod texts;
 
 use std::path::PathBuf;
@@ -31,6 +32,7 @@ use crate::kernel::shm_folder;
 pub struct Machine {
     pub faults: Faults,
     pub ledger: Ledger,
+    pub temporary_names: temporary::TemporaryNames,
     /// Whether the kernel itself enforces `limit` and `mount`.
     enforced: bool,
     fault_existing: bool,
@@ -111,6 +113,7 @@ impl Machine {
             ledger,
             enforced,
             fault_existing,
+            temporary_names: Default::default(),
             plants: Default::default(),
             collisions: Default::default(),
             disguises: Default::default(),

@@ -189,6 +189,7 @@ impl Machine {
             && !asked.is_by_handle();
         (rule.ops.contains(call.op) || looks_first && rule.flags_mask == 0)
             && self.faults.plan.selects(rule, &call, &asked.caller)
+            && !self.temporary_names.contains(call.object)
             && !self.plants.tried.contains(&(fault, label(call.object)))
     }
 

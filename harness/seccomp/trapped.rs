@@ -21,6 +21,7 @@ use super::listener::{Listener, Response};
 use super::target::{self, Target};
 use crate::kernel::maps::{self, Backing};
 use crate::kernel::{self, signals};
+use crate::machine::temporary::TemporaryNames;
 use crate::verdict::reach::Why;
 
 /// One trapped call, as the engine's back end.
@@ -81,12 +82,11 @@ pub fn handle(
     if trapped.path.is_some() && !listener.is_waiting(notice.id) {
         return Response::Continue;
     }
-    let result = intercept(
-        listener.shared.plan,
-        listener.shared.live,
-        &mut trapped,
-        &Call { op: request.op, object, args: &args },
-    );
+    let call = Call { op: request.op, object, args: &args };
+    if let Some(name) = TemporaryNames::used_by(&call) {
+        listener.shared.desk.lock().machine.temporary_names.add(name);
+    }
+    let result = intercept(listener.shared.plan, listener.shared.live, &mut trapped, &call);
     trapped.respond(result)
 }
 

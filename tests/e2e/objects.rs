@@ -20,6 +20,8 @@ fn a_stale_file_is_there_first() {
         case("stale name=e2e.a owner=other", "fstat owner e2e.a", "ENOENT", "other"),
         case("stale name=e2e.a owner=other", "open e2e.a c; unlink e2e.a", "", "EACCES EACCES").not_as_root(),
         case("stale name=e2e.a owner=other mode=0644", "?open e2e.a r; ?open e2e.a c", "ENOENT ok", "ok EACCES").not_as_root(),
+        case("stale name=*", "sem-open e2e.a cx; sem-unlink e2e.a; ?sem-open e2e.a cx", "ok", "EEXIST ok"),
+        case("stale name=e2e.XXXXX?", "?mkstemp", "ok", "ok exit-123"),
         case("stale name=sem.e2e.a fill=zero", "sem-open e2e.a cx; sem-unlink e2e.a; ?sem-open e2e.a cx", "ok", "EEXIST ok"),
         case("stale name=sem.e2e.? fill=zero", "sem-open e2e.a cx; sem-unlink e2e.a; ?sem-open e2e.a cx", "ok", "EEXIST ok"),
     ]);
@@ -51,6 +53,7 @@ fn peers_really_share_one_object() {
         case("collide name=e2e.* onto=e2e.z", "open e2e.a c; list", "e2e.a", "e2e.z"),
         case("collide name=e2e.* when=2", "?open e2e.a cx; ?open e2e.b cx; ?open e2e.c cx", "ok ok ok", "ok ok EEXIST"),
         case("collide name=sem.e2e.?", "sem-open e2e.a c; sem-post; sem-open e2e.b c; ?sem-try", "EAGAIN", "ok"),
+        case("collide", "?sem-open e2e.a c; ?sem-open e2e.b cx; list", "ok ok sem.e2e.a sem.e2e.b", "ok EEXIST sem.e2e.a"),
         case("collide key=*", "shmget 0xe2e1 1p c; shmat; poke 0 7; shmget 0xe2e2 1p c; shmat; peek 0; stat nattch; stat key", "00 1 0xe2e2", "07 2 0xe2e2"),
         case("collide key=0xe2e2 onto=0xe2e1", "shmget 0xe2e1 1p cx; ?shmget 0xe2e2 1p cx; ?shmget 0xe2e3 1p cx", "ok ok", "EEXIST ok"),
         case("collide call=semget", "semget 0xe2e1 1 c; semop; semget 0xe2e2 1 c; semval", "0", "1"),
