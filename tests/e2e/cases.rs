@@ -109,6 +109,7 @@ pub fn check(cases: &[Case]) {
             judge(case.faults, &|shown, ran| match (target, case.under_seccomp) {
                 ("static", _) if case.is_for_shim_only => {
                     ran.stderr.contains("cannot deliver")
+                        && ran.stderr.contains("dynamically linked")
                         && (shown.ends_with("exit-123")
                             || case.faults.starts_with("guard")
                             || case.faults.contains("scope="))
