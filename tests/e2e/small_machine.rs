@@ -43,7 +43,7 @@ type Condition = (&'static str, &'static str, &'static [&'static str], &'static 
 
 #[rustfmt::skip]
 const CONDITIONS: &[Condition] = &[
-    ("limit shm_size=1MiB", "mount -o remount,size=1M /dev/shm", &[
+    ("limit shm_size=1MiB", "mount -o remount,size=1M tmpfs /dev/shm", &[
         "statfs size; statfs free; open e2e.a c; fallocate 3p; statfs free; ftruncate 1p; statfs free",
         "open e2e.a c; fallocate 2M; fstat size; statfs free; ?fallocate 1M; write 2M",
         "open e2e.a c; write 2M; statfs free; ftruncate 0; statfs free",
@@ -70,11 +70,11 @@ const CONDITIONS: &[Condition] = &[
         "4* shmget 0 1; shmget 0xe2e1 1; shmget 0xe2e1 1 c; rmid; shmget 0xe2e1 1 c; ?shmget 0xe2e1 1 c; shmget 0xe2e1 1 cx",
         "4* shmget 0 1; shmat; rmid; ?shmget 0 1; shmdt; ?shmget 0 1; limit shmmax; limit shmall; limit shmmni",
     ], &[]),
-    ("mount state=readonly & stale name=e2e.a size=1", "printf x >/dev/shm/e2e.a; mount -o remount,ro /dev/shm", &[
+    ("mount state=readonly & stale name=e2e.a size=1", "printf x >/dev/shm/e2e.a; mount -o remount,ro tmpfs /dev/shm", &[
         "?open e2e.a r; ?open e2e.a; ?open e2e.a cx; ?open e2e.b; ?open e2e.b c; ?unlink e2e.a; ?unlink e2e.b",
         "?access e2e.a; ?access e2e.a w; ?access . w; ?rename e2e.a e2e.b; ?mkdir e2e.a; ?mkdir e2e.b; ?mkstemp; statfs ro",
     ], &[]),
-    ("mount state=noexec", "mount -o remount,noexec /dev/shm", &[
+    ("mount state=noexec", "mount -o remount,noexec tmpfs /dev/shm", &[
         "open e2e.a c; ?mmap 1p x; ?mmap 1p; ?protect 0 1p rx; ?protect 0 1p r; statfs noexec; shmget 0 1p; shmat; ?protect 0 1p rx",
     ], &[]),
     ("mount state=absent", "mount -t tmpfs tmpfs /dev", &[
