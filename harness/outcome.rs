@@ -75,6 +75,8 @@ pub enum Cause {
 pub struct StepOutcome {
     pub id: String,
     pub ending: Ending,
+    /// Whether it died of SIGSEGV, or gave up from inside its own handler of that.
+    pub segfaulted: bool,
     /// Since the run began.
     pub started: Duration,
     pub duration: Duration,

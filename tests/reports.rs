@@ -59,6 +59,7 @@ fn failed(words: &str) -> Record {
         seed: Some(7),
         duration: Duration::from_millis(125),
         steps: vec![StepOutcome {
+            segfaulted: false,
             id: words.into(),
             ending: Ending::Exited(1),
             started: Duration::ZERO,

@@ -208,7 +208,15 @@ mod tests {
         };
         let (id, words) = ("error".into(), "error errno=EIO".into());
         let outcome = Outcome {
-            steps: vec![StepOutcome { id: "1".into(), ending, started, duration, stdout, stderr }],
+            steps: vec![StepOutcome {
+                id: "1".into(),
+                ending,
+                segfaulted: false,
+                started,
+                duration,
+                stdout,
+                stderr,
+            }],
             faults: vec![FaultOutcome {
                 id,
                 words,

@@ -48,6 +48,7 @@ pub struct Judgement {
     /// The subject's step that showed it, how that ended, and its last line on standard error.
     pub step: usize,
     pub ending: Option<Ending>,
+    pub segfaulted: bool,
     pub last_words: Option<String>,
     pub timed_out: bool,
     /// Whether some of the subject's programs never started or were never stopped.
@@ -77,6 +78,9 @@ impl Ran<'_> {
                 .signals_to(self.step)
                 .all(|sent| sent != signal)
                 .then(|| ending.to_string()),
+            Ending::Exited(_) if self.outcome.segfaulted => {
+                Some(format!("{ending} from a handler of SIGSEGV"))
+            }
             Ending::Exited(status) if FATAL.contains(&(status - 128)) => {
                 Some(format!("{ending}, a shell's report of {}", signal_name(status - 128)))
             }
@@ -136,6 +140,7 @@ pub fn judge(survey: &Survey, trial: &Trial, outcome: &Outcome) -> Judgement {
             detail: name.unwrap_or_default() + &detail,
             step: ran.map_or(step, |ran| ran.step),
             ending: ran.map(|ran| ran.outcome.ending),
+            segfaulted: ran.is_some_and(|ran| ran.outcome.segfaulted),
             last_words: last_words.map(|line| words::cut(&text::line(line.trim()), 200)),
             timed_out: ran.is_some_and(|ran| ran.hang().is_some()),
             was_cut_short,

@@ -62,6 +62,8 @@ pub fn regressions(survey: &Survey, trial: &Trial, judgement: &Judgement) -> Vec
                 most => format!("\"0..{most}\""),
             })
         }
+        // The program may have a handler that turns the crash into an exit, which "any" would accept.
+        Verdict::Crash if judgement.segfaulted => whole.steps[guilty].set("expect.segfault", false),
         Verdict::Crash if matches!(judgement.ending, Some(Ending::Exited(_))) => {
             // A shell has turned the signal into a status, which "any" would accept.
             whole.steps[guilty].set_text("expect.exit", "0..127");

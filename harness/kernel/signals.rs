@@ -48,6 +48,16 @@ pub fn would_end(id: i32, signal: i32) -> bool {
     !is_harmless && !super::process::Status::of(id).is_some_and(is_spared)
 }
 
+/// Whether a process is inside a handler of SIGSEGV or, if it is a zombie, exited from one. The
+/// kernel blocks the signal there. A program that blocks it by itself blocks others too.
+pub fn is_handling_segfault(pid: i32) -> bool {
+    let blocked =
+        super::process::Status::of(pid).and_then(|status| status.numbers("SigBlk", 16).next());
+    blocked
+        .map(Signals)
+        .is_some_and(|blocked| blocked.contains(libc::SIGSEGV) && !blocked.contains(libc::SIGTERM))
+}
+
 /// Receives signals that are blocked.
 pub struct SignalFd(File);
 

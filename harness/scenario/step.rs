@@ -68,6 +68,7 @@ pub struct Expect {
     pub exit: Option<Located<Exit>>,
     pub signal: Option<Located<Vec<i32>>>,
     pub hangs: Option<Located<bool>>,
+    pub segfault: Option<Located<bool>>,
     pub stdout: Vec<Located<Text>>,
     pub stderr: Vec<Located<Text>>,
     pub calls: Vec<Located<CallPattern>>,

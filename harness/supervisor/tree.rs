@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::kernel::process::{self, Descendant};
-use crate::kernel::signals::{SignalFd, Signals};
+use crate::kernel::signals::{self, SignalFd, Signals};
 use crate::outcome::Ending;
 use crate::run::{RunError, interrupt};
 
@@ -17,9 +17,16 @@ pub struct Tree<'a> {
     harness: &'a UnixStream,
     child_signals: SignalFd,
     /// The children that have been reaped, for the caller to take.
-    pub ended: Vec<(i32, Ending)>,
+    pub ended: Vec<Ended>,
     /// The signals that the harness has passed on, for the caller to take.
     pub passed_signals: Vec<i32>,
+}
+
+pub struct Ended {
+    pub pid: i32,
+    pub ending: Ending,
+    /// See `StepOutcome::segfaulted`.
+    pub segfaulted: bool,
 }
 
 /// What [`Tree::kill`] did.
@@ -79,18 +86,29 @@ impl<'a> Tree<'a> {
     pub fn reap(&mut self) -> bool {
         while self.child_signals.next().is_some() {}
         loop {
-            let mut status = 0;
-            // SAFETY: the pointer is valid.
-            match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WALL) } {
-                pid @ 1.. if libc::WIFEXITED(status) => {
-                    self.ended.push((pid, Ending::Exited(libc::WEXITSTATUS(status))))
-                }
-                pid @ 1.. if libc::WIFSIGNALED(status) => {
-                    self.ended.push((pid, Ending::Signalled(libc::WTERMSIG(status))))
-                }
-                1.. => {}
-                none_ended => return none_ended == 0,
+            // SAFETY: the pointer is valid, and the kernel fills in these fields or leaves them zero.
+            let (waited, code, pid, status) = unsafe {
+                let mut child: libc::siginfo_t = std::mem::zeroed();
+                let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
+                let waited = libc::waitid(libc::P_ALL, 0, &mut child, flags);
+                (waited, child.si_code, child.si_pid(), child.si_status())
+            };
+            if pid == 0 {
+                return waited == 0;
             }
+            let (ending, segfaulted) = match code {
+                libc::CLD_EXITED => (
+                    Some(Ending::Exited(status)),
+                    status != 0 && signals::is_handling_segfault(pid),
+                ),
+                libc::CLD_KILLED | libc::CLD_DUMPED => {
+                    (Some(Ending::Signalled(status)), status == libc::SIGSEGV)
+                }
+                _ => (None, false),
+            };
+            self.ended.extend(ending.map(|ending| Ended { pid, ending, segfaulted }));
+            // SAFETY: it takes plain numbers, and no status is asked for.
+            unsafe { libc::waitpid(pid, std::ptr::null_mut(), libc::WNOHANG | libc::__WALL) };
         }
     }
 

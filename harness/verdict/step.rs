@@ -18,6 +18,7 @@ pub struct Observed<'a> {
     pub step: usize,
     /// `None` while it runs.
     pub ending: Option<Ending>,
+    pub segfaulted: bool,
     /// The signals that `kill` steps have sent it.
     pub sent: &'a [i32],
     pub streams: &'a mut [Capture; 2],
@@ -77,7 +78,8 @@ pub fn judge_step(
         failures.extend(judge_usual_ending(scenario, observed));
     }
     for index in judged {
-        failures.extend(judge_ending(scenario, index, observed));
+        let ending = judge_ending(scenario, index, observed);
+        failures.extend(ending.or_else(|| judge_segfault(scenario, index, observed)));
         judge_output(scenario, index, observed, &mut failures)?;
         failures.extend(observed.journal.judge_calls(scenario, index));
     }
@@ -146,6 +148,22 @@ fn judge_ending(scenario: &Scenario, index: usize, observed: &Observed) -> Optio
     let place = places.into_iter().flatten().flatten().next();
     let actual = observed.ending.map_or("still running".into(), |ending| ending.to_string());
     (!holds).then(|| failure(scenario, index, Cause::Ending, place, wanted.join(" or "), actual))
+}
+
+fn judge_segfault(scenario: &Scenario, index: usize, observed: &Observed) -> Option<Failure> {
+    let wanted = scenario.steps[index]
+        .expect
+        .segfault
+        .as_ref()
+        .filter(|wanted| wanted.value != observed.segfaulted)?;
+    let (expected, actual) = match (wanted.value, observed.ending) {
+        (true, _) => ("a segmentation fault", "there was none".into()),
+        (false, Some(ending @ Ending::Exited(_))) => {
+            ("no segmentation fault", format!("{ending} from a handler of SIGSEGV"))
+        }
+        (false, ending) => ("no segmentation fault", ending?.to_string()),
+    };
+    Some(failure(scenario, index, Cause::Ending, wanted.place.as_ref(), expected.into(), actual))
 }
 
 fn demand(text: &Text, is_wanted: bool) -> String {

@@ -37,12 +37,13 @@ fn assert_has(found: &[String], outcome: &str, fault: &str) {
 }
 
 #[test]
-fn libpsm_hangs_on_leftovers() {
+fn libpsm_hangs_on_some_leftovers_and_overruns_others() {
     let (compiler, source) =
         ("cc -Wl,--no-as-needed -lpsm_infinipath", "../../scenarios/programs/psm_job.c");
     let Some(found) = explore("/usr/include/psm.h", compiler, source) else { return };
     assert_has(&found, "hang", "size=0");
     assert_has(&found, "hang", "size=6352896 fill=zero");
+    assert_has(&found, "crash", "collide");
 }
 
 #[test]

@@ -37,6 +37,9 @@ impl<'a> ExpectReader<'a> {
         if let Some(list) = &table.signal {
             expect.signal = Some(source.locate(list.offset, list.read_each(vocabulary::signal)?));
         }
+        if let Some(word) = &table.segfault {
+            expect.segfault = Some(source.locate(word.offset, word.read(number::switch)?));
+        }
         if let Some(word) = &table.hangs {
             expect.hangs = Some(source.locate(word.offset, word.read(number::switch)?));
         }

@@ -111,6 +111,9 @@ pub struct ExpectTable {
     /// Still running at its timeout.
     #[schemars(with = "Option<bool>")]
     pub hangs: Option<Word>,
+    /// Whether it dies of SIGSEGV, or gives up from inside its own handler of that.
+    #[schemars(with = "Option<bool>")]
+    pub segfault: Option<Word>,
     /// Demands on standard output.
     pub stdout: Option<Many<Demand>>,
     /// Demands on standard error.

@@ -16,7 +16,7 @@ use self::capture::Capture;
 pub use self::child::Inheritance;
 use self::spawn::NotStarted;
 use super::desk::SharedDesk;
-use super::tree::Tree;
+use super::tree::{Ended, Tree};
 use crate::kernel::process;
 use crate::outcome::{Cause, Ending, Outcome, StepOutcome};
 use crate::report::words;
@@ -53,6 +53,7 @@ struct Running {
     pid: i32,
     started: Instant,
     ending: Option<(Ending, Instant)>,
+    segfaulted: bool,
     streams: [Capture; 2],
     /// The signals that `kill` steps have sent it.
     sent: Vec<i32>,
@@ -113,6 +114,7 @@ impl<'a> Steps<'a> {
             pid: 0,
             started,
             ending: None,
+            segfaulted: false,
             streams: Default::default(),
             sent: Vec::new(),
             is_judged: false,
@@ -201,14 +203,14 @@ impl<'a> Steps<'a> {
     }
 
     fn take_endings(&mut self) {
-        for (pid, ending) in self.tree.ended.drain(..) {
+        for Ended { pid, ending, segfaulted } in self.tree.ended.drain(..) {
             if let Some(running) = self
                 .running
                 .values_mut()
                 .rev()
                 .find(|running| running.pid == pid && running.ending.is_none())
             {
-                running.ending = Some((ending, Instant::now()));
+                (running.ending, running.segfaulted) = (Some((ending, Instant::now())), segfaulted);
             }
         }
     }
@@ -257,6 +259,7 @@ impl<'a> Steps<'a> {
         let mut observed = Observed {
             step,
             ending,
+            segfaulted: running.segfaulted,
             sent: &running.sent,
             streams: &mut running.streams,
             journal: &desk.journal,
@@ -326,6 +329,7 @@ impl<'a> Steps<'a> {
             Some(StepOutcome {
                 id,
                 ending,
+                segfaulted: running.segfaulted,
                 started: running.started - began,
                 duration: ended - running.started,
                 stdout,
