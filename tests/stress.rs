@@ -1,0 +1,12 @@
+//! The tool under load and bad input. The tests are short unless SHMFAULT_STRESS=full is set.
+
+mod support;
+
+#[path = "stress"]
+mod stress {
+    mod counts;
+    mod guards;
+    mod limits;
+    mod state;
+    mod transparency;
+}

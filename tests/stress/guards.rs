@@ -1,0 +1,101 @@
+//! What a wild target, a symbolic link or another user cannot do to a run.
+
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use super::state::{assert_clean, objects, scaled, with_program};
+use crate::support::{Machine, Ran, is_root, require};
+
+#[test]
+fn no_fault_and_no_clean_up_follows_a_link_out_of_the_run() {
+    let faults = [
+        "stale name=* fill=0xff",
+        "stale name=*/* fill=0xff",
+        "stale name=folder/new fill=0xff",
+        "stale name=file owner=other mode=0600",
+        "corrupt name=* fill=0xff",
+        "truncate name=* size=1",
+        "remove name=file call=open",
+        "remove name=*/* call=open",
+        "collide name=* with=stranger",
+    ];
+    let script = "
+        ln -s $PWD/outside/file /dev/shm/file; ln -s $PWD/outside /dev/shm/folder
+        ln -s $PWD/outside/absent /dev/shm/dangling
+        mkdir /dev/shm/own; ln -s $PWD/outside /dev/shm/own/folder
+        for name in file dangling folder/file folder/new own/folder/file; do cat /dev/shm/$name; done
+        echo swapped > /dev/shm/swapped; ln -sfn $PWD/outside/file /dev/shm/swapped
+        cat /dev/shm/swapped; echo finished";
+    for machine in Machine::for_each_user() {
+        machine.write("links.sh", script);
+        machine.shell("mkdir outside && echo precious > outside/file").exits(0);
+        let look = || {
+            let status = fs::metadata(machine.path("outside/file")).unwrap();
+            let count = fs::read_dir(machine.path("outside")).unwrap().count();
+            (fs::read(machine.path("outside/file")).unwrap(), status.ctime_nsec(), count)
+        };
+        let (outside, before) = (look(), objects(&machine));
+        for isolation in machine.isolations() {
+            for backend in ["preload", "seccomp"] {
+                for fault in faults {
+                    let options = format!("--isolation {isolation} --backend {backend}");
+                    let ran = machine
+                        .run(&format!("shmfault run {options} --fault '{fault}' sh links.sh"));
+                    ran.says("finished");
+                    assert_eq!(look(), outside, "{ran}");
+                    assert_clean(&machine, &before, &ran.to_string());
+                }
+            }
+        }
+        machine.run("shmfault run sh links.sh").exits(0).says("precious");
+    }
+}
+
+#[test]
+fn another_user_cannot_replace_the_shim_or_find_the_region() {
+    if !require(is_root(), "root, to act as a second user") {
+        return;
+    }
+    for machine in Machine::for_each_user() {
+        for isolation in machine.isolations() {
+            let target = "sh -c 'echo $$ $PPID $LD_PRELOAD ${SHMFAULT_RUN#*:}; cat'";
+            let mut command =
+                machine.line(&format!("shmfault run --isolation {isolation} {target}"));
+            let mut run = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+            let line = BufReader::new(run.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+            let [target, supervisor, shim, region] = line.split(' ').collect::<Vec<_>>()[..] else {
+                panic!("{line}")
+            };
+            let (folder, secret) = region.rsplit_once('/').unwrap();
+            let as_other = |script: &str| {
+                let mut command = Command::new("sh");
+                command.args(["-c", script]).uid(65533).gid(65533).current_dir("/");
+                Ran::of(command)
+            };
+            as_other(&format!("ls -d {folder}")).exits(0);
+            let mut attempts = vec![
+                format!("echo >> {shim}"),
+                format!("rm -f {shim}"),
+                format!("chmod 777 {shim}"),
+                format!("touch {folder}/new"),
+                format!("ls {folder}"),
+            ];
+            // Root's targets may take any uid, so there the region has only its name to guard it.
+            attempts.extend((!machine.is_root()).then(|| format!("echo >> {region}")));
+            for attempt in attempts {
+                assert_ne!(as_other(&attempt).status, 0, "{attempt}");
+            }
+            let search = format!(
+                "for pid in {target} {supervisor} {}; do
+                    cd /proc/$pid; cat cmdline environ maps mountinfo net/unix; ls -l fd map_files
+                done",
+                run.id()
+            );
+            assert!(!as_other(&search).says("shmfault").stdout.contains(secret));
+            assert!(run.wait().unwrap().success());
+        }
+    }
+}

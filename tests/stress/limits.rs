@@ -1,0 +1,65 @@
+//! The limits in docs/limits.md: what lies past them is refused, and nothing grows without end.
+
+use std::collections::HashMap;
+use std::fs;
+use std::time::{Duration, Instant};
+
+use super::state::{assert_clean, objects, processes, scaled, with_program};
+use crate::support::{Machine, Ran, require};
+
+const MOST_FILES: u64 = 16_384;
+
+/// Runs `line`, and checks that harness and supervisor together stay under 50 MB of memory, and the
+/// run's folder under 100 MB.
+fn run_small(machine: &Machine, line: &str) -> Ran {
+    let peak = |pid| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        line.split_whitespace().next()?.parse::<u64>().ok()
+    };
+    let stored = || {
+        let folders = fs::read_dir(machine.path("tmp")).unwrap().flatten();
+        let files = folders.filter_map(|folder| fs::read_dir(folder.path()).ok()).flatten();
+        files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum::<u64>()
+    };
+    let (mut kilobytes, mut disk, before) = (HashMap::new(), 0, objects(machine));
+    let ran = std::thread::scope(|scope| {
+        let running = scope.spawn(|| machine.run(line));
+        while !running.is_finished() {
+            for (pid, name) in processes(machine) {
+                kilobytes
+                    .extend(peak(pid).filter(|_| name.starts_with("shm")).map(|peak| (name, peak)));
+            }
+            disk = disk.max(stored());
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        running.join().unwrap()
+    });
+    println!("{line}: {kilobytes:?} kB, {disk} bytes");
+    assert!(
+        kilobytes.len() == 2 && kilobytes.values().sum::<u64>() < 50_000,
+        "{kilobytes:?}: {line}"
+    );
+    assert!(disk < 100_000_000, "{disk} bytes: {line}");
+    assert_clean(machine, &before, line);
+    ran
+}
+
+#[test]
+fn endless_output_and_calls_fill_neither_memory_nor_disk() {
+    let Some(machine) = with_program(Machine::new(), "endless") else { return };
+    let commands = ["yes & yes >&2", "cat /dev/zero", "endless calls 0", "endless reused 0"];
+    for command in commands {
+        let scenario = format!(
+            "[[step]]
+            run = '{command}'
+            timeout = '{}s'
+            expect = {{ hangs = true, never = ['shmat'], stdout.not = 'absent' }}",
+            scaled(1, 20)
+        );
+        machine.write("endless.toml", scenario);
+        let reports = "--format json --html page.html --junit junit.xml";
+        run_small(&machine, &format!("shmfault test --isolation none {reports} endless.toml"))
+            .exits(0);
+    }
+}

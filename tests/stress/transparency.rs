@@ -1,0 +1,53 @@
+//! Other projects' own tests give the same results wrapped, with no fault, as unwrapped.
+
+use super::state::{assert_clean, objects, scaled};
+use crate::support::{Machine, Ran, installed, require};
+
+/// Returns the `results` of `command`, which must be the same in each way to wrap it.
+fn compare(command: &str, results: impl Fn(&Ran) -> Vec<String>) -> Vec<String> {
+    let machine = Machine::new();
+    let (plain, before) = (results(machine.run(command).exits(0)), objects(&machine));
+    for isolation in machine.isolations() {
+        for backend in ["preload", "seccomp"] {
+            let options = format!("--isolation {isolation} --backend {backend}");
+            let wrapped = machine.run(&format!("shmfault run {options} {command}"));
+            assert_eq!(results(wrapped.exits(0)), plain, "{wrapped}");
+            assert_clean(&machine, &before, &wrapped.command);
+        }
+    }
+    plain
+}
+
+#[test]
+fn stress_ng_succeeds_alike() {
+    if !installed("stress-ng") {
+        return;
+    }
+    let stressors = "--shm 2 --shm-bytes 1M --shm-sysv 2 --shm-sysv-bytes 1M --sem 2 --sem-sysv 2";
+    let results = compare(&format!("stress-ng --verify -t {} {stressors}", scaled(1, 10)), |ran| {
+        // Without process ids and times.
+        let lines = ran.stdout.lines().chain(ran.stderr.lines());
+        let said = lines.filter_map(|line| line.split_once("] ")?.1.split(" in ").next());
+        // Under seccomp, the alarm that ends the work can interrupt any call: see docs/backends.md.
+        let is_excused = |line: &&str| ran.command.contains("seccomp") && line.contains("errno=4 ");
+        said.filter(|line| !is_excused(line)).map(str::to_owned).collect()
+    });
+    assert!(results.iter().any(|line| line == "successful run completed"), "{results:?}");
+}
+
+#[test]
+fn the_shared_memory_tests_of_cpython_pass_alike() {
+    let suite = "/usr/bin/python3 -c 'import test._test_multiprocessing'";
+    if !require(Machine::new().run(&format!("env {suite}")).status == 0, "CPython's test suite") {
+        return;
+    }
+    let command = "/usr/bin/python3 -m unittest -v test.test_multiprocessing_fork -k SharedMemory";
+    let results = compare(command, |ran| {
+        // The tests' names, and the last line, which counts failures and skips. The verdicts in
+        // between mix with what the tests' own children print.
+        let names = ran.stderr.lines().filter_map(|line| Some(line.split_once(" ... ")?.0));
+        let summary = ran.stderr.lines().rfind(|line| line.starts_with("OK"));
+        names.chain(summary).map(str::to_owned).collect()
+    });
+    assert!(results.len() > 10 && results.last().unwrap() == "OK", "{results:?}");
+}
