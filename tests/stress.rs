@@ -4,6 +4,7 @@ mod support;
 
 #[path = "stress"]
 mod stress {
+    mod arguments;
     mod counts;
     mod guards;
     mod limits;

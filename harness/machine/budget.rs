@@ -209,6 +209,14 @@ impl Machine {
                 .filter(|inode| *inode == args.inode)?;
         }
         match asked.call.op {
+            // The kernel refuses a negative or overflowing range before it looks for room.
+            Op::Fallocate
+                if args.offset.saturating_add(args.size) > i64::MAX as u64 - page_size() =>
+            {
+                None
+            }
+            // Nor does it look for room for a buffer that is larger than the address space.
+            Op::Write if args.size >> 47 != 0 => None,
             Op::Fallocate if args.cmd & !libc::FALLOC_FL_KEEP_SIZE == 0 => {
                 (!budget.allocate(args.inode, args.offset, args.size)?)
                     .then_some(Change::Fail(ENOSPC))
