@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use shmfault_engine::call::{Args, Call, Object};
 use shmfault_engine::mail::Message;
 use shmfault_engine::op::Op;
-use shmfault_shim::locate::without_deleted_mark;
+use shmfault_shim::locate::{is_kernel_path, without_deleted_mark};
 
 use super::{Asked, Change, Machine};
 use crate::kernel::system_v;
@@ -75,8 +75,17 @@ impl Texts {
     }
 }
 
+/// Paths come from targets, which may have fewer rights than the supervisor, and links such as
+/// /proc/PID/cwd lead anywhere.
 pub(super) fn read_real(path: &[u8]) -> Option<Vec<u8>> {
-    fs::read(OsStr::from_bytes(path)).ok()
+    let real = fs::canonicalize(OsStr::from_bytes(path)).ok()?;
+    is_kernel_path(real.as_os_str().as_bytes()).then(|| fs::read(real).ok())?
+}
+
+/// The back ends send no others, but a target can write what it likes into a message.
+fn is_clean_kernel_path(path: &[u8]) -> bool {
+    let mut parts = path.split(|byte| *byte == b'/').skip(1);
+    is_kernel_path(path) && parts.all(|part| !matches!(part, b"" | b"." | b".."))
 }
 
 /// `path` without `self`, which means the supervisor here.
@@ -95,6 +104,7 @@ fn as_seen_from_outside(path: &[u8], asked: Asked) -> Vec<u8> {
 impl Machine {
     pub(super) fn before_kernel_file(&mut self, asked: Asked, path: &[u8]) -> Change {
         let text = match asked.call.op {
+            _ if !is_clean_kernel_path(path) => None,
             Op::Open if asked.has_flag(libc::O_WRONLY | libc::O_RDWR | libc::O_DIRECTORY) => None,
             Op::Open => self.read(asked, path),
             _ if asked.is_by_handle() => None,

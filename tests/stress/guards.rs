@@ -55,6 +55,30 @@ fn no_fault_and_no_clean_up_follows_a_link_out_of_the_run() {
 }
 
 #[test]
+fn the_supervisor_reads_nothing_outside_proc_and_sys_for_a_target() {
+    if !require(is_root(), "root, for a target with fewer rights than the supervisor") {
+        return;
+    }
+    let machine = Machine::new();
+    machine.write("closed", "private");
+    fs::set_permissions(machine.path("closed"), Permissions::from_mode(0o600)).unwrap();
+    // The fault spares the first reading, for which the supervisor copies the real text.
+    let scenario = "
+        [[fault]]
+        kind = 'content'
+        path = '/proc/*/closed'
+        text = 'given'
+        when = 2
+        [[step]]
+        user = '65534'
+        run = 'cat /proc/self/cwd/closed; cat /proc/self/cwd/closed'
+        expect.stdout.equals = 'given'
+        expect.stderr = 'Permission denied'";
+    machine.write("closed.toml", scenario);
+    machine.run("shmfault test closed.toml").exits(0);
+}
+
+#[test]
 fn another_user_cannot_replace_the_shim_or_find_the_region() {
     if !require(is_root(), "root, to act as a second user") {
         return;
