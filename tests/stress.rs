@@ -5,6 +5,7 @@ mod support;
 #[path = "stress"]
 mod stress {
     mod arguments;
+    mod churn;
     mod counts;
     mod guards;
     mod limits;

@@ -190,21 +190,23 @@ fn carry_out(
         let reply: Reply = Backend::send(backend, topic, call, result, NO_FAULT);
         fault = fault.min(reply.fault);
         match reply.verdict {
-            Reply::FAIL => Err(reply.value as i32),
-            Reply::RETURN => Ok(reply.value),
-            _ => result,
+            Reply::FAIL => Some(Err(reply.value as i32)),
+            Reply::RETURN => Some(Ok(reply.value)),
+            _ => None,
         }
     };
     let mut call = *call;
-    let mut result = if decision.errno == 0 { Ok(0) } else { Err(decision.errno) };
-    if result.is_ok() && decision.ask & action::ASK_BEFORE != 0 {
-        result = ask(backend, Topic::Before, &call, result);
+    // A result that stands in for making the call.
+    let mut given = (decision.errno != 0).then_some(Err(decision.errno));
+    if given.is_none() && decision.ask & action::ASK_BEFORE != 0 {
+        given = ask(backend, Topic::Before, &call, Ok(0));
     }
+    let mut result = given.unwrap_or(Ok(0));
     if result.is_ok() {
         if call.op == Op::Open && matches!(call.object, Object::Name(_)) {
             live.objects_opened.store(1, Relaxed);
         }
-        result = backend.perform(&call, decision.mapping);
+        result = given.unwrap_or_else(|| backend.perform(&call, decision.mapping));
         if let (
             Op::Shmget | Op::Semget,
             Ok(found),
@@ -214,7 +216,7 @@ fn carry_out(
             *id = found as i32;
         }
         if decision.ask & action::ASK_AFTER != 0 {
-            result = ask(backend, Topic::After, &call, result);
+            result = ask(backend, Topic::After, &call, result).unwrap_or(result);
         }
     }
     record(plan, live, backend, &call, result, fault);

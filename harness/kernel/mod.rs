@@ -1,5 +1,6 @@
 //! What the real kernel has, with no fault applied.
 
+pub mod identity;
 pub mod maps;
 pub mod process;
 pub mod shm_folder;

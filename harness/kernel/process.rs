@@ -72,6 +72,13 @@ impl Status {
             .filter_map(move |word| u64::from_str_radix(word, radix).ok())
     }
 
+    /// Whether the process lies below this one.
+    pub fn is_descendant(&self) -> bool {
+        let parent = |status: &Status| status.numbers("PPid", 10).next().map(|pid| pid as i32);
+        std::iter::successors(parent(self), |pid| parent(&Status::of(*pid)?))
+            .any(|pid| pid == own_pid())
+    }
+
     /// The effective user and group.
     pub fn owner(&self) -> Option<(u32, u32)> {
         Some((self.numbers("Uid", 10).nth(1)? as u32, self.numbers("Gid", 10).nth(1)? as u32))

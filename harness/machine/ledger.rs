@@ -17,6 +17,7 @@ use shmfault_engine::call::{Object, SHM_FOLDER};
 use shmfault_engine::op::Op;
 
 use super::Asked;
+use super::private_sets::UNCLAIMED_MODE;
 use crate::kernel::{process, shm_folder, system_v};
 use crate::outcome::{self, Leftover};
 
@@ -196,20 +197,19 @@ impl Intent {
 
     /// What the call made, when its result is not known.
     fn search(&self, is_claimed: impl Fn(&Owned) -> bool) -> Option<Owned> {
-        let mut candidates: Vec<Owned> = match &self.wanted {
+        let candidates: Vec<Owned> = match &self.wanted {
             Wanted::Name { name, .. } => vec![Owned::Name(name.clone())],
             Wanted::Segment { .. } => {
                 system_v::all_segments().map(|(id, _)| Owned::Segment(id)).collect()
             }
-            // A set does not say who made it. One whose maker never learnt its id was never used.
             Wanted::Semaphores { key, .. } => system_v::all_semaphores()
-                .filter(|(_, status)| *key != libc::IPC_PRIVATE || status.sem_otime == 0)
+                .filter(|(_, status)| {
+                    *key != libc::IPC_PRIVATE || status.sem_perm.mode == UNCLAIMED_MODE
+                })
                 .map(|(id, _)| Owned::Semaphores(id))
                 .collect(),
         };
-        candidates.retain(|candidate| self.made(candidate) && !is_claimed(candidate));
-        let is_certain = candidates.len() == 1 || matches!(self.wanted, Wanted::Segment { .. });
-        candidates.pop().filter(|_| is_certain)
+        candidates.into_iter().rfind(|candidate| self.made(candidate) && !is_claimed(candidate))
     }
 }
 
@@ -298,6 +298,10 @@ impl Ledger {
 
     fn open_intents(&self) -> impl Iterator<Item = (i32, &Intent)> {
         self.intents.iter().flat_map(|(tid, open)| open.iter().map(|intent| (*tid, intent)))
+    }
+
+    pub fn is_isolated(&self) -> bool {
+        self.isolated
     }
 
     fn is_claimed(&self, owned: &Owned) -> bool {

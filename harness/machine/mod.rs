@@ -14,6 +14,7 @@ pub mod ledger;
 mod limits;
 mod mount;
 mod plant;
+mod private_sets;
 mod status;
 pub mod temporary;
 mod texts;
@@ -203,7 +204,7 @@ impl Machine {
             Some(collide::Moved::Segment(key, _) | collide::Moved::Semaphores(key, _)) => {
                 Change::Key(key)
             }
-            None => self.make_room(asked),
+            None => self.make_private_set(asked).unwrap_or_else(|| self.make_room(asked)),
         }
     }
 

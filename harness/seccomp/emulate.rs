@@ -12,7 +12,6 @@ use shmfault_engine::op::{Op, PROT_SHIFT};
 use shmfault_shim::request::Subject;
 use shmfault_shim::sys;
 
-use super::target::Target;
 use super::trapped::Trapped;
 use crate::machine::ledger::Owned;
 use crate::scenario::Effect;
@@ -89,7 +88,7 @@ impl Trapped<'_> {
             }
         }
         // SAFETY: each pointer that the call takes now points to memory of ours that suits it.
-        let result = as_target(self.target, || unsafe { sys::call(self.number, words) })?;
+        let result = self.target.identity.assume(|| unsafe { sys::call(self.number, words) })?;
         if let (Op::Open, Ok(fd)) = (call.op, result) {
             // SAFETY: the descriptor is new, and nothing else owns it.
             self.opened = Some(unsafe { OwnedFd::from_raw_fd(fd as i32) });
@@ -133,31 +132,4 @@ fn is_refused_by_noexec(call: &Call) -> bool {
     call.args.flags >> PROT_SHIFT & PROT_EXEC as u64 != 0
         && rustix::fs::statvfs(SHM_FOLDER)
             .is_ok_and(|mount| mount.f_flag.contains(rustix::fs::StatVfsMountFlags::NOEXEC))
-}
-
-/// Runs `work` with the target's ids. Raw calls change only this thread's.
-fn as_target<T>(target: &Target, work: impl FnOnce() -> T) -> Option<T> {
-    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-    if (target.uid, target.gid) == (uid, gid) {
-        return Some(work());
-    }
-    let groups: Vec<u32> =
-        rustix::process::getgroups().ok()?.iter().map(|group| group.as_raw()).collect();
-    const SAME: usize = u32::MAX as usize;
-    // SAFETY: they take plain numbers, and a list with its length.
-    let (set_user, set_groups) = unsafe {
-        (
-            |uid: u32| sys::call(SYS_setresuid, [SAME, uid as usize, SAME]),
-            |gid: u32, groups: &[u32]| {
-                sys::call(SYS_setgroups, [groups.len(), groups.as_ptr() as usize])
-                    .and_then(|_| sys::call(SYS_setresgid, [SAME, gid as usize, SAME]))
-            },
-        )
-    };
-    let result = set_groups(target.gid, &target.groups)
-        .and_then(|_| set_user(target.uid))
-        .ok()
-        .map(|_| work());
-    let _ = set_user(uid).and_then(|_| set_groups(gid, &groups));
-    result
 }

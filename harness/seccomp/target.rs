@@ -13,6 +13,7 @@ use shmfault_engine::mail::{MAX_TEXT, copy};
 use shmfault_shim::arch::SMALLEST_PAGE;
 use shmfault_shim::text::file_name;
 
+use crate::kernel::identity::Identity;
 use crate::kernel::process::Status;
 use crate::kernel::{check, maps};
 use crate::run::job::Job;
@@ -23,9 +24,7 @@ const SHELF_LIFE: Duration = Duration::from_millis(100);
 pub struct Target {
     pub tid: i32,
     pub pid: i32,
-    pub uid: u32,
-    pub gid: u32,
-    pub groups: Vec<u32>,
+    pub identity: Identity,
     pub path: Vec<u8>,
     /// As a message holds them.
     pub exe: [[u8; 64]; 2],
@@ -82,7 +81,7 @@ impl Targets {
 impl Target {
     fn learn(tid: i32, job: &Job) -> Option<Target> {
         let (status, maps) = (Status::of(tid)?, maps::text(tid));
-        let (pid, (uid, gid)) = (status.numbers("Tgid", 10).next()? as i32, status.owner()?);
+        let pid = status.numbers("Tgid", 10).next()? as i32;
         let link =
             |id: &dyn std::fmt::Display, name| fs::read_link(format!("/proc/{id}/{name}")).ok();
         let path = link(&tid, "exe").unwrap_or_default().into_os_string().into_vec();
@@ -92,9 +91,7 @@ impl Target {
         Some(Target {
             tid,
             pid,
-            uid,
-            gid,
-            groups: status.numbers("Groups", 10).map(|group| group as u32).collect(),
+            identity: Identity::of(&status)?,
             path,
             exe,
             has_shim: memchr::memmem::find(&maps, job.folder.region().as_os_str().as_bytes())

@@ -1,0 +1,150 @@
+//! Targets, and then shmfault itself, killed at random moments.
+
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+
+use super::state::{assert_clean, objects, processes, records, scaled, wait_until, with_program};
+use crate::support::Machine;
+
+/// How many runs there are between looks at the machine.
+const BATCH: u64 = 30;
+const FAULTS: &str = "
+    [[fault]]
+    kind = 'error'
+    call = 'shmget'
+    key = 0x5151
+    errno = 'ENOSPC'
+    [[fault]]
+    kind = 'nattch'
+    fires = 'any'
+";
+
+/// A scenario, and the cause for which it must fail, if it must.
+fn scenario(seed: u64) -> (String, Option<&'static str>) {
+    let step = |end, rest| {
+        format!(
+            "[[step]]\nid = 'churn'\nrun = ['churn', '{seed}', '{end}']\nexpect.stdout.not = 'wrong'\n{rest}"
+        )
+    };
+    let (rest, cause) = match seed % 7 {
+        0 => (step("exit", ""), None),
+        1 => (step("die", "expect.signal = 'KILL'\nexpect.calls = ['shmget result=ENOSPC']"), None),
+        2 => (
+            step("stay", "background = true\nready.stdout = 'started'\n[[step]]\nkill = 'churn'"),
+            None,
+        ),
+        3 => (step("die", ""), Some("ending")),
+        4 => (step("exit", "expect.never = ['open name=churn-kept']"), Some("calls")),
+        5 => (step("exit", "[expect]\nleaks = 0"), Some("leaks")),
+        _ => (step("exit", "[[fault]]\nkind = 'stale'\nname = 'unused'"), Some("fires")),
+    };
+    (format!("{FAULTS}{rest}"), cause)
+}
+
+/// The machines, isolation modes and back ends, taken in turn.
+fn setups() -> Option<Vec<(Machine, String)>> {
+    let mut setups = Vec::new();
+    for (backend, new) in [
+        ("preload", Machine::new as fn() -> Machine),
+        ("preload", Machine::ordinary),
+        ("seccomp", Machine::new),
+    ] {
+        let isolations = new().isolations();
+        for isolation in isolations {
+            let machine = with_program(new(), "churn")?;
+            machine.run("churn 0 bystander").exits(0);
+            setups.push((machine, format!("--isolation {isolation} --backend {backend}")));
+        }
+    }
+    Some(setups)
+}
+
+#[test]
+fn killed_targets_get_the_right_verdict_and_leave_nothing() {
+    let Some(setups) = setups() else { return };
+    for batch in 0..scaled(6 * BATCH, 10_000).div_ceil(BATCH) {
+        let (machine, options) = &setups[batch as usize % setups.len()];
+        machine.run(&format!("churn {batch} bystander")).exits(0);
+        let (before, first) = (objects(machine), batch * BATCH);
+        for index in 0..BATCH {
+            machine.write(&format!("{index}.toml"), scenario(first + index).0);
+        }
+        let records =
+            records(machine.run(&format!("shmfault test {options} --format json .")).exits(1));
+        assert_eq!(records.len() as u64, BATCH);
+        for record in records {
+            let seed = first + record["name"].as_str().unwrap().parse::<u64>().unwrap();
+            let failures = record["failures"].as_array().unwrap().iter();
+            let causes: Vec<_> =
+                failures.map(|failure| failure["cause"].as_str().unwrap()).collect();
+            let cause = scenario(seed).1;
+            assert_eq!(causes, cause.as_slice(), "seed {seed}, {options}: {record}");
+            assert_eq!(record["status"], cause.map_or("passed", |_| "failed"), "{record}");
+        }
+        assert_clean(machine, &before, &format!("the seeds from {first}, {options}"));
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Victim {
+    Harness,
+    Group,
+    Supervisor,
+    Both,
+}
+
+fn kill_at_random(machine: &Machine, options: &str, victim: Victim, seed: u64) {
+    let mut random = StdRng::seed_from_u64(seed);
+    let target = format!("churn {seed} stay");
+    machine.write("stay.toml", format!("{FAULTS}[[step]]\nrun = '{target}'"));
+    let mut command = machine.line(&match random.random() {
+        true => format!("shmfault test {options} stay.toml"),
+        false => format!("shmfault run {options} --fault 'error key=0x5151 errno=ENOSPC' {target}"),
+    });
+    let mut harness =
+        command.process_group(0).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let harness_pid = Pid::from_child(&harness);
+    let supervisor = || {
+        let found = processes(machine).into_iter().find(|(_, name)| name == "shm-supervisor");
+        Pid::from_raw(found?.0)
+    };
+    if matches!(victim, Victim::Supervisor | Victim::Both) {
+        wait_until("there is a supervisor", || supervisor().is_some());
+    }
+    std::thread::sleep(Duration::from_micros(random.random_range(0..30_000)));
+    let mut bystander = machine.line("churn 0 bystander").spawn().unwrap();
+    if random.random() {
+        bystander.wait().unwrap();
+    }
+    // The first is the supervisor itself. Later ones are its children, yet to become programs.
+    let kill_supervisor = || kill_process(supervisor().unwrap(), Signal::KILL).unwrap();
+    match victim {
+        Victim::Harness => harness.kill().unwrap(),
+        Victim::Group => kill_process_group(harness_pid, Signal::KILL).unwrap(),
+        Victim::Supervisor => kill_supervisor(),
+        Victim::Both => {
+            kill_process(harness_pid, Signal::STOP).unwrap();
+            kill_supervisor();
+            harness.kill().unwrap();
+        }
+    }
+    assert!(!harness.wait().unwrap().success() && bystander.wait().unwrap().success());
+    if victim == Victim::Both {
+        let is_unlocked = |folder: fs::DirEntry| {
+            let lock = rustix::fs::FlockOperation::NonBlockingLockExclusive;
+            rustix::fs::flock(File::open(folder.path()).unwrap(), lock).is_ok()
+        };
+        let mut folders = || fs::read_dir(machine.path("tmp")).unwrap().flatten().all(is_unlocked);
+        wait_until("the supervisor is dead", &mut folders);
+        // Long enough, at times, for the survivors to notice that they are alone.
+        std::thread::sleep(Duration::from_millis(random.random_range(0..2) * 300));
+        machine.run("shmfault run true").exits(0);
+    }
+    wait_until("the run's processes are gone", || processes(machine).is_empty());
+}
