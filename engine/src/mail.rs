@@ -28,6 +28,9 @@ pub struct Mailbox {
     pub bell: AtomicU32,
     /// A futex on which senders wait for room. Set by them, cleared by the supervisor.
     pub starved: AtomicU32,
+    /// The supervisor's thread id, and zero once the run is over. It is a robust futex, so the kernel
+    /// writes `FUTEX_OWNER_DIED` here if the supervisor is killed.
+    pub keeper: AtomicU32,
     /// Futexes on which senders wait for answers. Zero is a free slot.
     pub states: [AtomicU32; SLOTS],
     /// See [`crate::region::Tally::seal`].

@@ -5,8 +5,8 @@ use std::io;
 use std::mem::offset_of;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_PRIVATE, PROT_READ, PROT_WRITE};
 use shmfault_engine::op::Op;
@@ -16,6 +16,7 @@ use shmfault_engine::trigger::draw;
 use shmfault_shim::sys;
 
 use super::plan::Compiled;
+use crate::kernel::process;
 use crate::machine::faults::Faults;
 use crate::run::job::Job;
 use crate::run::{RunError, folder};
@@ -52,6 +53,23 @@ extern "C" fn on_bus_error(_: i32) {
             0,
         );
         libc::signal(libc::SIGBUS, libc::SIG_DFL);
+    }
+}
+
+/// Has the kernel mark `word` when this thread dies. This replaces libc's list of the thread's robust
+/// mutexes, of which the supervisor has none.
+fn mark_at_death(word: &'static AtomicU32) {
+    word.store(process::own_pid() as u32, Relaxed);
+    // A `robust_list_head`: an empty list, no offset, and the word as the operation in progress.
+    let head = Box::leak(Box::new([0, 0, word.as_ptr() as usize]));
+    head[0] = head.as_ptr() as usize;
+    // SAFETY: the head and the word are never freed.
+    unsafe { libc::syscall(libc::SYS_set_robust_list, head.as_ptr(), size_of_val(head)) };
+}
+
+impl Drop for SharedRegion {
+    fn drop(&mut self) {
+        self.live.mailbox.keeper.store(0, Relaxed);
     }
 }
 
@@ -93,6 +111,7 @@ impl SharedRegion {
             libc::signal(libc::SIGBUS, on_bus_error as *const () as usize);
             &*(address as *const Live)
         };
+        mark_at_death(&live.mailbox.keeper);
         live.mailbox.seal.store(seal(plan, usize::MAX), Relaxed);
         for (index, (tally, fault)) in live.tallies.iter().zip(&job.scenario.faults).enumerate() {
             tally.seal.store(seal(plan, index), Relaxed);

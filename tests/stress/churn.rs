@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
-use std::process::Stdio;
 use std::time::Duration;
 
 use rand::rngs::StdRng;
@@ -103,27 +102,40 @@ fn kill_at_random(machine: &Machine, options: &str, victim: Victim, seed: u64) {
     let mut random = StdRng::seed_from_u64(seed);
     let target = format!("churn {seed} stay");
     machine.write("stay.toml", format!("{FAULTS}[[step]]\nrun = '{target}'"));
-    let mut command = machine.line(&match random.random() {
+    let is_test = random.random();
+    let mut command = machine.line(&match is_test {
         true => format!("shmfault test {options} stay.toml"),
         false => format!("shmfault run {options} --fault 'error key=0x5151 errno=ENOSPC' {target}"),
     });
-    let mut harness =
-        command.process_group(0).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let log = File::create(machine.path("log")).unwrap();
+    let said = || fs::read_to_string(machine.path("log")).unwrap();
+    command.process_group(0).stdout(log.try_clone().unwrap()).stderr(log);
+    let mut harness = command.spawn().unwrap();
     let harness_pid = Pid::from_child(&harness);
     let supervisor = || {
-        let found = processes(machine).into_iter().find(|(_, name)| name == "shm-supervisor");
-        Pid::from_raw(found?.0)
+        let is_child = |pid: &i32| {
+            let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+            status.contains(&format!("PPid:\t{harness_pid}\n"))
+        };
+        Pid::from_raw(processes(machine).into_iter().map(|(pid, _)| pid).find(is_child)?)
     };
-    if matches!(victim, Victim::Supervisor | Victim::Both) {
-        wait_until("there is a supervisor", || supervisor().is_some());
+    match victim {
+        Victim::Harness | Victim::Group => {}
+        // The first supervisor of `test` only tries out namespaces.
+        _ if is_test => wait_until("the target runs", || {
+            processes(machine).iter().any(|(_, name)| name == "churn")
+        }),
+        _ => wait_until("there is a supervisor", || supervisor().is_some()),
     }
     std::thread::sleep(Duration::from_micros(random.random_range(0..30_000)));
     let mut bystander = machine.line("churn 0 bystander").spawn().unwrap();
     if random.random() {
         bystander.wait().unwrap();
     }
-    // The first is the supervisor itself. Later ones are its children, yet to become programs.
-    let kill_supervisor = || kill_process(supervisor().unwrap(), Signal::KILL).unwrap();
+    let kill_supervisor = || {
+        let pid = supervisor().unwrap_or_else(|| panic!("seed {seed}, {options}: {}", said()));
+        kill_process(pid, Signal::KILL).unwrap()
+    };
     match victim {
         Victim::Harness => harness.kill().unwrap(),
         Victim::Group => kill_process_group(harness_pid, Signal::KILL).unwrap(),
@@ -147,4 +159,23 @@ fn kill_at_random(machine: &Machine, options: &str, victim: Victim, seed: u64) {
         machine.run("shmfault run true").exits(0);
     }
     wait_until("the run's processes are gone", || processes(machine).is_empty());
+    // A trapped call that has lost its supervisor fails with ENOSYS.
+    let is_wrong = |line: &str| line.starts_with("wrong") && !line.ends_with("errno 38");
+    assert!(!said().lines().any(is_wrong), "seed {seed}, {options}: {}", said());
+}
+
+#[test]
+fn a_killed_shmfault_leaves_nothing_and_takes_nothing_else() {
+    let Some(setups) = setups() else { return };
+    let victims = [Victim::Harness, Victim::Group, Victim::Supervisor, Victim::Both];
+    for seed in 0..scaled(48, 1000) {
+        let (machine, options) = &setups[seed as usize / victims.len() % setups.len()];
+        let (victim, before) = (victims[seed as usize % victims.len()], objects(machine));
+        kill_at_random(machine, options, victim, seed);
+        let after = objects(machine);
+        let what = format!("seed {seed}, {victim:?}, {options}:\n{before}\nbecame\n{after}");
+        assert!(before.lines().all(|old| after.lines().any(|line| line == old)), "{what}");
+        // The bystander has made three objects during the run.
+        assert_eq!(after.lines().count(), before.lines().count() + 3, "{what}");
+    }
 }

@@ -83,7 +83,12 @@ fn ring(run: Run) {
 
 fn wait(run: Run, futex: &AtomicU32, expected: u32) -> Option<()> {
     let timed_out = sys::futex_wait(futex, expected, &PATIENCE) == Err(libc::ETIMEDOUT);
-    if timed_out && sys::kill(run.plan.head.supervisor, 0) == Err(libc::ESRCH) {
+    let keeper = run.live.mailbox.keeper.load(Relaxed);
+    if keeper == libc::FUTEX_OWNER_DIED {
+        // What this process went on to create would be in no ledger, and so never be removed.
+        let _ = sys::kill(sys::ask(libc::SYS_getpid), libc::SIGKILL);
+    }
+    if timed_out && matches!(keeper, 0 | libc::FUTEX_OWNER_DIED) {
         run::rest();
         return None;
     }
