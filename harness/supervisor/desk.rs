@@ -9,6 +9,7 @@ use shmfault_engine::mail::{ANSWERED, Mailbox, Message, POSTED, Reply, Topic};
 use shmfault_engine::plan::Plan;
 use shmfault_shim::sys;
 
+use super::region;
 use crate::kernel::{process, thread};
 use crate::machine::{Asked, Machine};
 use crate::run::job::Job;
@@ -53,6 +54,7 @@ impl SharedDesk {
                 desk.drain();
                 if Instant::now() >= due {
                     desk.free_abandoned_slots();
+                    desk.end_if_lost();
                     due = Instant::now() + desk.machine.tick();
                 }
                 drop(desk);
@@ -101,11 +103,11 @@ impl Desk {
             // SAFETY: a posted slot is the supervisor's. Whatever a target does to it, it is plain numbers.
             let sequence =
                 unsafe { (&raw const (*mailbox.message(slot)).sequence).read_volatile() };
-            // A number far ahead was not drawn, and would otherwise wait for ever.
-            if sequence.wrapping_sub(limit) > u64::from(u32::MAX) {
-                posted.push((sequence, slot, state));
-            }
+            posted.push((sequence, slot, state));
         }
+        // Only what was drawn during the search waits. A target may have written any other number.
+        let drawn = mailbox.sequence.load(Acquire).wrapping_sub(limit);
+        posted.retain(|(sequence, ..)| sequence.wrapping_sub(limit) >= drawn);
         posted.sort_unstable();
         for (_, slot, state) in posted {
             // SAFETY: as above. The work is done on a copy, which no target can change.
@@ -124,6 +126,15 @@ impl Desk {
             let _ = sys::futex_wake(&mailbox.starved);
         }
         self.journal.flush();
+    }
+
+    /// Targets could wait for ever on a damaged mailbox, and such a run gets no verdict anyway.
+    fn end_if_lost(&mut self) {
+        if !region::is_mailbox_sealed(&self.machine.faults) {
+            process::descendants()
+                .iter()
+                .for_each(|child| _ = process::signal(child.pid, libc::SIGKILL));
+        }
     }
 
     /// Takes back the slots of threads that were killed while they held one.

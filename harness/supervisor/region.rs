@@ -39,6 +39,10 @@ fn seal(plan: &Plan, index: usize) -> u64 {
     draw(plan.head.started, index as u64, 0) | 1
 }
 
+pub fn is_mailbox_sealed(faults: &Faults) -> bool {
+    faults.live.mailbox.seal.load(Relaxed) == seal(faults.plan, usize::MAX)
+}
+
 /// A target that truncates the file takes the pages away. Zeroes in their place break the seals.
 extern "C" fn on_bus_error(_: i32) {
     let address = LIVE_ADDRESS.load(Relaxed);
@@ -135,7 +139,7 @@ impl SharedRegion {
                 && (faults.witnessed[index] || tally.witnessed.load(Relaxed) == 0)
         };
         let is_intact = self.parts.iter().all(is_as_written)
-            && self.live.mailbox.seal.load(Relaxed) == seal(faults.plan, usize::MAX)
+            && is_mailbox_sealed(faults)
             && self.live.tallies.iter().take(faults.all.len()).enumerate().all(is_sound);
         let message = "a target wrote over shmfault's shared region, so the run's counts cannot be trusted; it probably has a wild pointer";
         if is_intact { Ok(()) } else { Err(RunError::Tool(message.into())) }

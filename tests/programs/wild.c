@@ -1,5 +1,6 @@
 /* wild mapping|file|truncate|rewrite zero|ones|fives|random|none SEED: writes over shmfault's shared
- * region, as a wild pointer or a stray descriptor would, while it and a child make calls. */
+ * region, as a wild pointer or a stray descriptor would, while it and a child make calls.
+ * wild counter OFFSET: sets back only the counter that numbers the messages, over and over. */
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -31,9 +32,17 @@ static void make_calls(void) {
     }
 }
 
+static int set_counter_back(const char *path, size_t offset) {
+    char *region = mmap(0, offset + 8, PROT_READ | PROT_WRITE, MAP_SHARED, open(path, O_RDWR), 0);
+    if (!fork())
+        for (;;) *(volatile uint64_t *)(region + offset) = 0;
+    for (int round = 0; round < 5; round++) make_calls();
+    return 0;
+}
+
 int main(int argc, char **argv) {
-    if (argc != 4) return 2;
     const char *way = argv[1], *path = strchr(getenv("SHMFAULT_RUN"), ':') + 1;
+    if (argc == 3) return set_counter_back(path, atol(argv[2]));
     srand48(atoi(argv[3]));
     make_calls();
     if (!fork()) return make_calls(), 0;

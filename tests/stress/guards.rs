@@ -6,8 +6,56 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use super::state::{assert_clean, objects, scaled, with_program};
+use super::state::{assert_clean, objects, processes, scaled, with_program};
 use crate::support::{Machine, Ran, is_root, require};
+
+#[test]
+fn a_target_that_writes_over_the_region_gets_no_verdict() {
+    let Some(machine) = with_program(Machine::new(), "wild") else { return };
+    let faults =
+        "[[fault]]\nkind = 'error'\nkey = 0x5151\nerrno = 'ENOSPC'\n[[fault]]\nkind = 'nattch'";
+    machine.write("faults.toml", faults);
+    let mut damages = vec!["truncate none 0".to_owned(), "rewrite zero 0".to_owned()];
+    for way in ["mapping", "file"] {
+        damages.extend(["zero", "ones", "fives"].map(|pattern| format!("{way} {pattern} 0")));
+        damages.extend((0..scaled(2, 100)).map(|seed| format!("{way} random {seed}")));
+    }
+    for isolation in machine.isolations() {
+        let both = |damage: &str| {
+            // Nothing is expected of the step, so that only the guard can keep it from passing.
+            let expect = "expect.exit = 'any'\nexpect.signal = ['BUS', 'SEGV', 'KILL']";
+            machine.write(
+                "wild.toml",
+                format!("{faults}\n[[step]]\nrun = 'exec wild {damage}'\n{expect}"),
+            );
+            let run = format!("--timeout 100s --profile ./faults.toml wild {damage}");
+            [("test", "--timeout 100s wild.toml"), ("run", &run)].map(|(command, rest)| {
+                let started = std::time::Instant::now();
+                let ran =
+                    machine.run(&format!("shmfault {command} --isolation {isolation} {rest}"));
+                assert!(started.elapsed().as_secs() < 100, "it hung: {ran}");
+                ran
+            })
+        };
+        both("mapping none 0").iter().for_each(|control| _ = control.exits(0));
+        for damage in &damages {
+            let [test, run] = both(damage);
+            test.exits(3).says("wrote over shmfault's shared region");
+            run.exits(125).says("wrote over shmfault's shared region");
+            assert_eq!(processes(&machine), [], "{run}");
+            assert_eq!(fs::read_dir(machine.path("tmp")).unwrap().count(), 0, "{run}");
+        }
+    }
+}
+
+#[test]
+fn a_message_counter_that_is_set_back_holds_up_no_call() {
+    let Some(machine) = with_program(Machine::new(), "wild") else { return };
+    let offset = std::mem::offset_of!(shmfault_engine::region::Region, live.mailbox.sequence);
+    machine
+        .run(&format!("shmfault run --timeout 100s --fault nattch wild counter {offset}"))
+        .exits(0);
+}
 
 #[test]
 fn no_fault_and_no_clean_up_follows_a_link_out_of_the_run() {
