@@ -84,6 +84,11 @@ pub fn names() -> Vec<Vec<u8>> {
     entries.map(|entry| entry.file_name().into_vec()).collect()
 }
 
+/// How many there are, if /dev/shm is a tmpfs, whose folders have a size of 20 for each entry.
+pub fn count() -> usize {
+    fs::metadata(SHM_FOLDER).map_or(0, |status| status.len() as usize / 20).saturating_sub(2)
+}
+
 pub fn change_owner(name: &[u8], uid: u32, gid: u32) -> io::Result<()> {
     at(name, |path| std::os::unix::fs::lchown(path, Some(uid), Some(gid)))
 }

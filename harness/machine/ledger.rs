@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File, Metadata, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -25,6 +25,8 @@ use crate::outcome::{self, Leftover};
 /// window also opens a little early.
 const WINDOW: Duration = Duration::from_secs(10);
 const COARSENESS: Duration = Duration::from_millis(20);
+/// How many files a run may have directly in /dev/shm. The kernel limits its other objects.
+pub const MOST_FILES: usize = 16_384;
 const SPARED_KEPT: usize = 8;
 
 #[derive(Default)]
@@ -40,6 +42,7 @@ pub struct Ledger {
     file: Option<File>,
     lines: usize,
     lines_after_compacting: usize,
+    files_after_compacting: usize,
     /// Some of the objects that a fault passed over because they are not the run's.
     pub spared: BTreeSet<outcome::Object>,
     pub write_error: Option<io::Error>,
@@ -283,14 +286,15 @@ impl Ledger {
         let claims =
             self.claims.iter().map(|(owned, identity)| Line::Claim(owned.clone(), *identity));
         let intents = self.open_intents().map(|(tid, intent)| Line::Intent(tid, intent.clone()));
-        let (mut text, mut lines) = (Vec::new(), 0);
+        let fresh = self.path.with_extension("new");
+        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&fresh)?;
+        let (mut text, mut lines) = (BufWriter::new(file), 0);
         for line in [Line::Space(space())].into_iter().chain(claims).chain(intents) {
             serde_json::to_writer(&mut text, &line)?;
             lines += 1;
         }
-        let fresh = self.path.with_extension("new");
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&fresh)?;
-        file.write_all(&text)?;
+        let file = text.into_inner()?;
+        self.files_after_compacting = self.inodes.len();
         fs::rename(fresh, &self.path)?;
         (self.file, self.lines, self.lines_after_compacting) = (Some(file), lines, lines);
         Ok(())
@@ -302,6 +306,17 @@ impl Ledger {
 
     pub fn is_isolated(&self) -> bool {
         self.isolated
+    }
+
+    /// Whether the run has more than [`MOST_FILES`]. It is cheap enough to ask often, and unless
+    /// `is_final` may notice late.
+    pub fn is_overfull(&self, is_final: bool) -> bool {
+        if self.isolated {
+            return shm_folder::count().saturating_sub(self.kept.len()) > MOST_FILES;
+        }
+        let files = || self.claims.keys().filter(|owned| matches!(owned, Owned::Name(_)));
+        self.files_after_compacting > MOST_FILES
+            || is_final && files().filter(|owned| self.is_claimed(owned)).count() > MOST_FILES
     }
 
     fn is_claimed(&self, owned: &Owned) -> bool {

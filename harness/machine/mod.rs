@@ -280,6 +280,18 @@ impl Machine {
         self.sweep()
     }
 
+    /// Whether the run has too many files, which costs it its verdict.
+    pub fn check_file_count(&mut self, is_final: bool) -> bool {
+        let is_overfull = self.ledger.is_overfull(is_final);
+        if is_overfull {
+            self.trouble.get_or_insert(format!(
+                "the run made more than {} files in /dev/shm, which is the limit",
+                ledger::MOST_FILES
+            ));
+        }
+        is_overfull
+    }
+
     fn report_trouble(&mut self, fault: usize, what: impl std::fmt::Display) {
         self.trouble.get_or_insert_with(|| {
             format!("fault `{}`: {what}", crate::text::line(&self.faults.all[fault].id))

@@ -128,9 +128,11 @@ impl Desk {
         self.journal.flush();
     }
 
-    /// Targets could wait for ever on a damaged mailbox, and such a run gets no verdict anyway.
+    /// Targets could wait for ever on a damaged mailbox, or fill the machine with files. Such a run
+    /// gets no verdict anyway.
     fn end_if_lost(&mut self) {
-        if !region::is_mailbox_sealed(&self.machine.faults) {
+        if !region::is_mailbox_sealed(&self.machine.faults) || self.machine.check_file_count(false)
+        {
             process::descendants()
                 .iter()
                 .for_each(|child| _ = process::signal(child.pid, libc::SIGKILL));

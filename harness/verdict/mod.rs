@@ -43,6 +43,7 @@ pub fn conclude(
     completed: bool,
     outcome: &mut Outcome,
 ) -> Result<(), RunError> {
+    desk.machine.check_file_count(true);
     if let Some(trouble) = desk.machine.trouble.take() {
         return Err(RunError::Tool(trouble));
     }

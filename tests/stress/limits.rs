@@ -63,3 +63,21 @@ fn endless_output_and_calls_fill_neither_memory_nor_disk() {
             .exits(0);
     }
 }
+
+#[test]
+fn a_run_with_too_many_files_is_ended_and_leaves_none() {
+    let Some(machine) = with_program(Machine::new(), "endless") else { return };
+    for isolation in machine.isolations() {
+        let run = |count| {
+            run_small(
+                &machine,
+                &format!("shmfault run --isolation {isolation} endless files {count}"),
+            )
+        };
+        run(0).exits(125).says("more than 16384 files");
+        if scaled(0, 1) == 1 || *isolation == "namespaces" {
+            run(MOST_FILES).exits(0).says("removed 16384 leftovers");
+            run(MOST_FILES + 1).exits(125).says("more than 16384 files");
+        }
+    }
+}
