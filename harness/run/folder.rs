@@ -127,12 +127,15 @@ impl RunFolder {
             }))?;
             return Ok(folder);
         };
+        create().map_err(|error| self.unusable(error))
+    }
+
+    /// For a failure to create the folder, or something in it.
+    pub fn unusable(&self, error: io::Error) -> RunError {
         let place = self.path.parent().unwrap_or(&self.path).display();
-        create().map_err(|error: io::Error| {
-            RunError::Tool(format!(
-                "cannot use the temporary folder {place}: {error}. Set TMPDIR to another"
-            ))
-        })
+        RunError::Tool(format!(
+            "cannot use the temporary folder {place}: {error}. Set TMPDIR to another"
+        ))
     }
 
     fn secret(&self, prefix: &str, index: usize) -> PathBuf {

@@ -141,17 +141,17 @@ fn supervise(
 ) -> Result<Outcome, RunError> {
     let compiled = plan::compile(job, sandbox)?;
     let plan = compiled.plan;
-    let region = SharedRegion::create(job, &compiled)
-        .map_err(RunError::cannot("create the run's shared region"))?;
+    let region =
+        SharedRegion::create(job, &compiled).map_err(|error| job.folder.unusable(error))?;
     let is_frequent = !plan
         .head
         .watched
         .intersection(Ops::family(Family::Cpu).union(Ops::of(&[Op::Write])))
         .is_empty();
     write_shim(job, if is_frequent { FREQUENT_SHIM } else { USUAL_SHIM })
-        .map_err(RunError::cannot("write the shim"))?;
+        .map_err(|error| job.folder.unusable(error))?;
     if !job.options.transparent {
-        create_scratch(job).map_err(RunError::cannot("create the scratch folder"))?;
+        create_scratch(job).map_err(|error| job.folder.unusable(error))?;
     }
 
     let faults = Faults::new(&job.scenario.faults, plan, region.live);

@@ -81,3 +81,30 @@ fn a_run_with_too_many_files_is_ended_and_leaves_none() {
         }
     }
 }
+
+#[test]
+fn a_full_or_read_only_temporary_folder_is_a_clear_error() {
+    let machine = Machine::new();
+    machine.write("true.toml", "[[step]]\nrun = 'true'");
+    let unshare = if machine.is_root() { "unshare -m" } else { "unshare -rm" };
+    let on_mount = |options: &str, command: &str| {
+        machine.run(&format!(
+            "{unshare} sh -c 'mount -t tmpfs -o {options} tmpfs tmp || exit 99
+            shmfault {command}; status=$?; ls -A tmp | sed s/^/left:/; exit $status'"
+        ))
+    };
+    if !require(on_mount("size=8m", "--version").status == 0, "a mount namespace") {
+        return;
+    }
+    on_mount("size=8m", "run true").exits(0);
+    let no_space = "No space left on device";
+    for (options, cause) in
+        [("ro", "Read-only file system"), ("size=64k", no_space), ("nr_inodes=3", no_space)]
+    {
+        for (command, status) in [("run true", 125), ("test true.toml", 3)] {
+            let ran = on_mount(options, command);
+            ran.exits(status).says(cause).says(machine.path("tmp").to_str().unwrap());
+            assert!(!ran.stdout.contains("left:"), "{ran}");
+        }
+    }
+}
