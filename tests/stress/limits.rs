@@ -46,6 +46,69 @@ fn run_small(machine: &Machine, line: &str) -> Ran {
 }
 
 #[test]
+fn a_scenario_past_a_limit_is_refused_quickly_in_little_memory() {
+    let machine = Machine::new();
+    let step = "[[step]]\nrun = 'true'\n";
+    let fault = |rest: &str| format!("{step}[[fault]]\nkind = 'stale'\n{rest}\n");
+    let regexes = |count, regex: &str| {
+        format!("{step}expect.stdout = [{}]", format!("{{ regex = '{regex}' }},").repeat(count))
+    };
+    let sparse = |name: &str, size: usize| {
+        fs::File::create(machine.path(name)).unwrap().set_len(size as u64).unwrap();
+    };
+    // For each limit: a scenario of a given size, and the largest size.
+    let limits: [(&dyn Fn(usize) -> String, usize); 10] = [
+        (&|size| format!("{step}{}", "#".repeat(size - step.len())), 4 << 20),
+        (&|count| step.repeat(count), 4096),
+        (&|count| step.to_owned() + &"[[fault]]\nkind = 'guard'\n".repeat(count), 1024),
+        (&|count| format!("profile = [{}]\n{step}", "'docker',".repeat(count)), 64),
+        (&|size| fault(&format!("name = '{}'", "n".repeat(size))), 255),
+        (
+            &|size| format!("{step}[[fault]]\nkind = 'bus'\npath = '/{}'", "p".repeat(size - 1)),
+            1024,
+        ),
+        (&|count| regexes(count, "a"), 1024),
+        (&|size| regexes(1, &"a".repeat(size)), 4096),
+        (&|days| format!("timeout = '{days}days'\n{step}"), 365),
+        (
+            &|size| {
+                sparse("bytes", size);
+                fault("name = 'n'\nfrom = 'bytes'")
+            },
+            64 << 20,
+        ),
+    ];
+    let check = |path: &str, status| {
+        let started = Instant::now();
+        let ran = machine.shell(&format!("ulimit -d 262144; exec shmfault check {path}"));
+        assert!(
+            ran.exits(status).stderr.len() < 50_000 && started.elapsed().as_secs() < 20,
+            "{ran}"
+        );
+    };
+    let check_text = |text: String, status| {
+        machine.write("large.toml", text);
+        check("large.toml", status);
+    };
+    for (scenario, most) in limits {
+        check_text(scenario(most), 0);
+        check_text(scenario(most + 1), 2);
+    }
+    check_text(format!("{step}expect.stdout = {}'a'{}", "{ not = ".repeat(17), " }".repeat(17)), 2);
+    check_text(format!("tags = {}", "[".repeat(1 << 20)), 2);
+    check_text(format!("{}a = 1", "a.".repeat(1 << 20)), 2);
+    check_text(step.repeat((4 << 20) / step.len()), 2);
+    check_text(format!("tags = [{}]", "{a.a.a.a=1},".repeat(300_000)), 2);
+    check_text(format!("tags = [{}]", "{a.a.a.a=1},".repeat(24_000)), 2);
+    check_text(format!("tags = [{}]", "1,".repeat(2_000_000)), 2);
+    check_text(regexes(1, "((a{999}){999}){999}"), 2);
+    check_text(fault("name = 'n'\nfrom = '/dev/zero'"), 2);
+    sparse("huge.toml", 1 << 36);
+    check("huge.toml", 2);
+    check("/dev/zero", 2);
+}
+
+#[test]
 fn endless_output_and_calls_fill_neither_memory_nor_disk() {
     let Some(machine) = with_program(Machine::new(), "endless") else { return };
     let commands = ["yes & yes >&2", "cat /dev/zero", "endless calls 0", "endless reused 0"];

@@ -82,6 +82,7 @@ pub fn profile(source: &Source, origin: Origin<'_>) -> Result<Vec<Fault>, Invali
 pub fn is_profile(text: &str) -> bool {
     // Most files are scenarios, and need not be parsed twice.
     !text.contains("\n[[step]]\n")
+        && tree::check_size(text).is_ok()
         && DeTable::parse(text).map(Spanned::into_inner).is_ok_and(|root| {
             root.contains_key("fault") && root.keys().all(|key| is_profile_key(key.get_ref()))
         })

@@ -12,13 +12,34 @@ use serde::de::{DeserializeOwned, IntoDeserializer, MapAccess, SeqAccess, Visito
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use toml_parser::lexer::TokenKind;
 
 use crate::scenario::source::Flaw;
 use crate::vocabulary;
 
 const MAX_DEPTH: usize = 16;
+/// The parser takes about 100 bytes for a token, and 1,000 for a table, which two bytes can open.
+const MAX_TOKENS: usize = 500_000;
+const MAX_OPENINGS: usize = 100_000;
+
+/// Refuses text whose tree would take too much memory.
+pub fn check_size(text: &str) -> Result<(), Flaw> {
+    let mut openings = 0;
+    for (count, token) in toml_parser::Source::new(text).lex().enumerate() {
+        let opens = [TokenKind::Dot, TokenKind::LeftCurlyBracket, TokenKind::LeftSquareBracket];
+        openings += usize::from(opens.contains(&token.kind()));
+        if count > MAX_TOKENS || openings > MAX_OPENINGS {
+            let message = format!(
+                "a file may have at most {MAX_TOKENS} TOML tokens, and {MAX_OPENINGS} tables and lists"
+            );
+            return Err(Flaw::at(token.span().start(), message));
+        }
+    }
+    Ok(())
+}
 
 pub fn parse(text: &str) -> Result<Spanned<DeTable<'_>>, Flaw> {
+    check_size(text)?;
     let mut root = DeTable::parse(text).map_err(|error| syntax_flaw(error, text))?;
     root.get_mut().iter_mut().try_for_each(|(_, value)| to_words(value, text, 1))?;
     Ok(root)
