@@ -83,7 +83,7 @@ hooks!(USUAL if "export", |real, words| {
     mprotect => frequent_operation(&MPROTECT, Int, early(real, libc::SYS_mprotect), words);
     munmap => frequent_operation(&MUNMAP, Int, early(real, libc::SYS_munmap), words);
     madvise => frequent_operation(&MADVISE, Int, early(real, libc::SYS_madvise), words);
-    mlock mlock2 => operation(&MLOCK, Int, real, words);
+    mlock mlock2 => with_range(words, || operation(&MLOCK, Int, real, words));
     munlock => operation(&MUNLOCK, Int, real, words);
     mremap => mapping::remap(early(real, libc::SYS_mremap), words);
 
@@ -153,6 +153,13 @@ fn old_stat(shape: &'static Shape, real: Real, kind: OldStat, words: Words) -> u
 #[inline(always)]
 fn with_buffer(words: Words, call: impl FnOnce() -> usize) -> usize {
     paging::prepare_buffer(words[1], words[2]);
+    call()
+}
+
+/// For a call that needs the pages in the range that its first two arguments give.
+#[inline(always)]
+fn with_range(words: Words, call: impl FnOnce() -> usize) -> usize {
+    paging::prepare_buffer(words[0], words[1]);
     call()
 }
 
