@@ -88,6 +88,10 @@ pub fn execvpe(real: Real, words: Words) -> usize {
 }
 
 pub fn fexecve(real: Real, words: Words) -> usize {
+    // glibc refuses a null environment here, which the other calls take for an empty one.
+    if words[2] == 0 {
+        return real.call(words);
+    }
     exec(real, words, Named::At(words[0] as i32, c"".as_ptr() as usize), 2)
 }
 
