@@ -55,7 +55,8 @@ pub fn handle(
     if number == SYS_openat2 {
         // Its flags and its mode. Its rules for resolving paths are not kept.
         let mut how = [0; 16];
-        if target::read(target.tid, words[2], &mut how).is_err() {
+        let is_sized_right = (size_of::<open_how>()..=4096).contains(&words[3]);
+        if !is_sized_right || target::read(target.tid, words[2], &mut how).is_err() {
             return Response::Continue;
         }
         let word = |index: usize| usize::from_ne_bytes(how.as_chunks().0[index]);
