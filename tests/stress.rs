@@ -9,6 +9,8 @@ mod stress {
     mod counts;
     mod guards;
     mod limits;
+    mod parsers;
+    mod plain;
     mod state;
     mod transparency;
 }
