@@ -9,7 +9,8 @@ use super::targets::{TARGETS, equipped, everywhere, in_each_mode, scripted};
 use crate::support::{Machine, Ran, build, c_program, forbid, installed, is_root, require};
 
 const SECOND: &str = "--fault 'error call=shmget errno=ENOSPC when=2'";
-const THREE: &str = "'3* ?shmget 0xe2e1 1 c'";
+/// It tidies up, as without namespaces nothing else can after a program that is out of reach.
+const THREE: &str = "'3* ?shmget 0xe2e1 1 c; rmid'";
 
 fn go(with_cgo: bool) -> Option<PathBuf> {
     let sources = &["shmgets.go", "shmgets_cgo.go"][..1 + usize::from(with_cgo)];
