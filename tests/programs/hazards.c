@@ -148,6 +148,9 @@ static void uid(void) {
     struct stat file;
     struct shmid_ds status;
     int private = shmget(IPC_PRIVATE, 1, 0600);
+    /* It lasts while it is attached, and no longer. */
+    shmat(private, NULL, 0);
+    shmctl(private, IPC_RMID, NULL);
     SHOW(open("/dev/shm/e2e.root", O_CREAT, 0600));
     if (setgid(4242) || setuid(4242)) return;
     work();
