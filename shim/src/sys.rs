@@ -76,7 +76,8 @@ pub unsafe fn fetch<T, const N: usize>(
     mut arguments: [usize; N],
     index: usize,
 ) -> Result<(usize, T)> {
-    let mut value = MaybeUninit::<T>::uninit();
+    // Valgrind does not know that SHM_STAT_ANY fills it in, and would blame the target.
+    let mut value = MaybeUninit::<T>::zeroed();
     arguments[index] = value.as_mut_ptr() as usize;
     // SAFETY: passed on to the caller.
     unsafe { call(number, arguments).map(|result| (result, value.assume_init())) }

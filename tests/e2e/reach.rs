@@ -75,7 +75,13 @@ fn go_programs_are_reached() {
 #[test]
 fn programs_are_reached_under_valgrind() {
     if installed("valgrind") {
-        second_shmget_fails(scripted("cc"), &["valgrind -q --error-exitcode=9 $"]);
+        second_shmget_fails(
+            scripted("cc"),
+            &[
+                "valgrind -q --error-exitcode=9 $",
+                "--profile ubuntu-24.04 valgrind -q --error-exitcode=9 $ 'shmget 0 2p; shmat; toggle; stat nattch; open e2e.a c; ftruncate 1; mmap 1; fstat size; statfs; semget 0 1; semop'",
+            ],
+        );
     }
 }
 
