@@ -61,7 +61,8 @@ pub type Identity = (u64, u64);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Intent {
     wanted: Wanted,
-    pid: i32,
+    /// The caller, and the supervisor, which under seccomp makes the call.
+    pids: [i32; 2],
     time: SystemTime,
 }
 
@@ -185,9 +186,8 @@ impl Intent {
             (Wanted::Segment { key, size }, Owned::Segment(id)) => system_v::segment(*id)
                 .is_some_and(|status| {
                     (status.shm_perm.__key, status.shm_segsz as u64) == (*key, *size)
-                    // Under seccomp the supervisor makes the call.
-                    && [self.pid, process::own_pid()].contains(&status.shm_cpid)
-                    && self.covers_second(status.shm_ctime)
+                        && self.pids.contains(&status.shm_cpid)
+                        && self.covers_second(status.shm_ctime)
                 }),
             (Wanted::Semaphores { key, count }, Owned::Semaphores(id)) => system_v::semaphores(*id)
                 .is_some_and(|status| {
@@ -392,7 +392,7 @@ impl Ledger {
         if !is_covered && !self.is_foreign(asked.call.object) {
             self.write(Line::Intent(
                 asked.tid,
-                Intent { wanted, pid: asked.pid, time: SystemTime::now() },
+                Intent { wanted, pids: [asked.pid, process::own_pid()], time: SystemTime::now() },
             ));
         }
     }
@@ -420,7 +420,7 @@ impl Ledger {
         let Object::Name(name) = object else { return };
         let wanted = Wanted::Name { name: name.to_vec(), inode: 0 };
         let (intent, owned) = (
-            Intent { wanted, pid: 0, time: SystemTime::now() - WINDOW / 2 },
+            Intent { wanted, pids: [0; 2], time: SystemTime::now() - WINDOW / 2 },
             Owned::Name(name.to_vec()),
         );
         if !self.is_kept(name) && !self.is_in_own_folder(name) && intent.made(&owned) {
