@@ -87,6 +87,8 @@ impl Trapped<'_> {
                 umask(self.target.umask()?);
             }
         }
+        // The clean-up keeps this lock, so the call of a target that was killed creates nothing after it.
+        let _desk = self.listener.shared.desk.lock();
         // SAFETY: each pointer that the call takes now points to memory of ours that suits it.
         let result = self.target.identity.assume(|| unsafe { sys::call(self.number, words) })?;
         if let (Op::Open, Ok(fd)) = (call.op, result) {
