@@ -12,19 +12,20 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use rustix::time::ClockId;
 use serde::{Deserialize, Serialize};
 use shmfault_engine::call::{Object, SHM_FOLDER};
 use shmfault_engine::op::Op;
 
 use super::Asked;
 use super::private_sets::UNCLAIMED_MODE;
-use crate::kernel::{process, shm_folder, system_v};
+use crate::kernel::{self, process, shm_folder, system_v};
 use crate::outcome::{self, Leftover};
 
-/// How long after an intent its call may still create something. File times are coarse, so the
-/// window also opens a little early.
+/// How long after an intent its call may still create something.
 const WINDOW: Duration = Duration::from_secs(10);
-const COARSENESS: Duration = Duration::from_millis(20);
+/// The window also opens a little early, for a file that was made unseen just before it got its name.
+const HEAD_START: Duration = Duration::from_millis(20);
 /// How many files a run may have directly in /dev/shm. The kernel limits its other objects.
 pub const MOST_FILES: usize = 16_384;
 const SPARED_KEPT: usize = 8;
@@ -98,6 +99,11 @@ fn space() -> String {
     format!("{} {:?} {device}", boot.trim(), fs::read_link("/proc/self/ns/ipc").unwrap_or_default())
 }
 
+/// The time that the kernel would give a new object. On a busy machine it lags well behind.
+fn stamp_time() -> SystemTime {
+    SystemTime::UNIX_EPOCH + kernel::clock(ClockId::RealtimeCoarse)
+}
+
 fn file_identity(status: &Metadata) -> Identity {
     let born =
         status.created().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
@@ -162,7 +168,7 @@ impl Owned {
 
 impl Intent {
     fn covers(&self, time: SystemTime, precision: Duration) -> bool {
-        (self.time - precision - COARSENESS..self.time + WINDOW).contains(&time)
+        (self.time - precision - HEAD_START..self.time + WINDOW).contains(&time)
     }
 
     fn covers_second(&self, time: i64) -> bool {
@@ -392,7 +398,7 @@ impl Ledger {
         if !is_covered && !self.is_foreign(asked.call.object) {
             self.write(Line::Intent(
                 asked.tid,
-                Intent { wanted, pids: [asked.pid, process::own_pid()], time: SystemTime::now() },
+                Intent { wanted, pids: [asked.pid, process::own_pid()], time: stamp_time() },
             ));
         }
     }
