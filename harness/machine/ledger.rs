@@ -392,6 +392,14 @@ impl Ledger {
 
     /// To be called before any call that may create an object.
     pub fn expect(&mut self, asked: Asked) {
+        if asked.call.op == Op::Rename {
+            // A link that was made unseen has to be claimed while it still has its first name.
+            let names = self
+                .open_intents()
+                .filter(|(_, intent)| matches!(intent.wanted, Wanted::Name { .. }));
+            let made: Vec<_> = names.filter_map(|(_, intent)| intent.search(|_| false)).collect();
+            made.into_iter().for_each(|owned| self.claim(owned));
+        }
         let Some(wanted) = self.wanted_by(asked) else { return };
         let is_covered =
             matches!(asked.call.object, Object::Name(name) if self.is_in_own_folder(name));

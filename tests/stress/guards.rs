@@ -76,6 +76,7 @@ fn no_fault_and_no_clean_up_follows_a_link_out_of_the_run() {
         mkdir /dev/shm/own; ln -s $PWD/outside /dev/shm/own/folder
         for name in file dangling folder/file folder/new own/folder/file; do cat /dev/shm/$name; done
         echo swapped > /dev/shm/swapped; ln -sfn $PWD/outside/file /dev/shm/swapped
+        ln -s absent /dev/shm/first; sleep 0.03; mv /dev/shm/first /dev/shm/second
         cat /dev/shm/swapped; echo finished";
     for machine in Machine::for_each_user() {
         machine.write("links.sh", script);
