@@ -75,6 +75,8 @@ topics! {
     After,
     /// A call that picks its own name, such as `mkstemp`, has created the object.
     Created,
+    /// May the object be entered or executed?
+    Enter,
     /// The descriptor `fd`, which stands in for /proc text, is being read from the start.
     Rewind,
     /// May the page at `offset` of the file `inode` be used?

@@ -86,6 +86,8 @@ impl Features {
     pub const STACKS: u32 = 1 << 11;
     /// Some rule selects by `exe`, so that each process has to look up what it really runs.
     pub const SELECTS_EXE: u32 = 1 << 12;
+    /// The state of /dev/shm is simulated.
+    pub const SIMULATED_MOUNT: u32 = 1 << 13;
 
     #[inline]
     pub const fn has(self, any_of: u32) -> bool {

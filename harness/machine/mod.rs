@@ -135,6 +135,9 @@ impl Machine {
                 Change::None
             }
             (Topic::IsForeign, Some(asked)) => self.vouch_for(asked.call.object),
+            (Topic::Enter, Some(asked)) => {
+                self.refusal_by_mount(asked).map_or(Change::None, Change::Fail)
+            }
             (Topic::Before, Some(asked)) => self.before(asked),
             (Topic::After, Some(asked)) => {
                 self.after(asked, Layout::from_index(message.layout), &mut answer)

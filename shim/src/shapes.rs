@@ -28,6 +28,8 @@ macro_rules! shapes {
     )*};
 }
 
+/// Programs ask to copy far more than there is. The kernel moves no more than this at once.
+pub const LONGEST_COPY: usize = i32::MAX as usize;
 const CREAT_FLAGS: usize = (O_CREAT | O_WRONLY | O_TRUNC) as usize;
 const TEMPORARY_FLAGS: usize = (O_CREAT | O_EXCL | O_RDWR) as usize;
 
@@ -66,6 +68,7 @@ shapes! { w;
     WRITE = Write(descriptor(w[0])).offset(AT_POSITION as usize).size(w[2]).may_be_short(2);
     PWRITE = Write(descriptor(w[0])).offset(w[3]).size(w[2]).may_be_short(2);
     WRITEV = Write(descriptor(w[0])).offset(AT_POSITION as usize).size(1);
+    SENDFILE = Write(descriptor(w[0])).offset(AT_POSITION as usize).size(w[3].min(LONGEST_COPY)).may_be_short(3);
     FSETXATTR = Setxattr(descriptor(w[0]));
     SETXATTR = Setxattr(path(0));
 

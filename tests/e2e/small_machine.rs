@@ -64,6 +64,8 @@ const CONDITIONS: &[Condition] = &[
         "open e2e.a c; ftruncate 900M; mmap 900M; touch 900M 100M; statfs free",
         "catch; open e2e.a c; ftruncate 1M; mmap 1M; fork; open e2e.b c; fallocate 9p; end; close; statfs free; touch 1M",
         "catch; open e2e.a c; mmap 2M; ftruncate 2M; touch 2M",
+        "catch; open e2e.a c; ftruncate 1M; mmap 1M; fork; open e2e.b c; fallocate 9p; end; touch 1M",
+        "catch; open e2e.a c; ftruncate 2M; mmap 2M; protect 0 2M r; protect 0 2M rw; touch 2M",
     ]),
     ("limit shmmax=65536 shmall=40 shmmni=4", "cd /proc/sys/kernel; echo 65536 >shmmax; echo 40 >shmall; echo 4 >shmmni", &[
         "?shmget 0 65536; ?shmget 0 65537; ?shmget 0 0; 3* ?shmget 0 65536; 4* ?shmget 0 1",
@@ -116,4 +118,31 @@ fn without_namespaces_a_fault_agrees_with_the_real_condition() {
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn ordinary_tools_meet_the_same_machine_in_both_modes() {
+    let machine = Machine::new();
+    let copy =
+        "head -c 2M /dev/zero >big; python3 -c 'import shutil; shutil.copy(\"big\", \"/dev/shm\")'";
+    let cases = [
+        ("limit shm_size=1MiB", copy, "No space left"),
+        (
+            "limit shm_size=1MiB",
+            "head -c 600K /dev/urandom >/dev/shm/a; cp /dev/shm/a /dev/shm/b",
+            "No space left",
+        ),
+        ("mount state=noexec", "cp /bin/true /dev/shm; /dev/shm/true", "Permission denied"),
+    ];
+    for (fault, script, message) in cases.into_iter().filter(|_| installed("python3")) {
+        machine.write("script", script);
+        machine.run("shmfault run --isolation none sh -e script").exits(0);
+        for isolation in machine.isolations() {
+            machine
+                .run(&format!(
+                    "shmfault run --isolation {isolation} --fault '{fault}' sh -e script"
+                ))
+                .says(message);
+        }
+    }
 }

@@ -48,6 +48,8 @@ const OPERATIONS: &[(&str, &str, Fails, &str, &str)] = &[
     ("renameat renameat2 linkat", "rename", Int, "", "-100 /dev/shm/e2e.a -100 /dev/shm/e2e.b"),
     ("mkdir mkfifo", "mkdir", Int, "", "/dev/shm/e2e.b 0700"),
     ("mkdirat mkfifoat", "mkdir", Int, "", "-100 /dev/shm/e2e.b 0700"),
+    ("mknod", "mkdir", Int, "", "/dev/shm/e2e.b 010700 0"),
+    ("mknodat", "mkdir", Int, "", "-100 /dev/shm/e2e.b 010700 0"),
     ("mkdtemp", "mkdir", Null, "", "/dev/shm/e2e.XXXXXX"),
     ("symlink", "mkdir", Int, "", "/dev/null /dev/shm/e2e.b"),
     ("symlinkat", "mkdir", Int, "", "/dev/null -100 /dev/shm/e2e.b"),
@@ -77,6 +79,8 @@ const OPERATIONS: &[(&str, &str, Fails, &str, &str)] = &[
     ("munlock", "munlock", Int, ATTACHED, "m 1"),
     ("write pwrite pwrite64", "write", Long, FILE, "f buf 1"),
     ("writev", "write", Long, FILE, "f buf 1"),
+    ("sendfile sendfile64", "write", Long, FILES, "g f 0 1"),
+    ("copy_file_range", "write", Long, FILES, "f 0 g 0 1 0"),
     ("fwrite fwrite_unlocked", "write", Null, "f=fopen /dev/shm/e2e.a r+;", "buf 1 1 f"),
     ("sysinfo", "loadavg", Int, "", "buf"),
     ("getloadavg", "loadavg", Int, "", "buf 3"),
@@ -88,6 +92,7 @@ const OPERATIONS: &[(&str, &str, Fails, &str, &str)] = &[
 const SEGMENT: &str = "s=shmget 0 1 0600;";
 const ATTACHED: &str = "s=shmget 0 1 0600; m=shmat s 0 0;";
 const SET: &str = "s=semget 0 1 0600;";
+const FILES: &str = "f=open /dev/shm/e2e.a 2; g=open /dev/shm/e2e.b 0102 0600;";
 const FILE: &str = "f=open /dev/shm/e2e.a 2;";
 
 /// The symbols that are no operation: faults, a script that calls `$`, and what it shows without and
@@ -96,7 +101,10 @@ const FILE: &str = "f=open /dev/shm/e2e.a 2;";
 #[rustfmt::skip]
 const HELPERS: &[(&str, &str, &str, &str, &str)] = &[
     ("chdir", NO_OPEN, "access e2e.a 0; $ /dev/shm; int open e2e.a 0", "[0-9]+/0", "-1/5"),
+    ("chdir", "mount state=absent", "int $ /dev/shm", "0/0", "-1/2"),
     ("fchdir", NO_OPEN, "access e2e.a 0; d=open /dev/shm 0; $ d; int open e2e.a 0", "[0-9]+/0", "-1/5"),
+    // The address is AF_UNIX and a path. Unless the socket is removed, the second `bind` fails.
+    ("bind", "", "s=socket 1 1 0; strcpy buf xx/dev/shm/e2e.s; memset buf 0 2; memset buf 1 1; int $ s buf 20", "0/0", "0/0"),
     ("mremap", "error call=mprotect errno=EIO", "f=open /dev/shm/e2e.a 2; m=mmap 0 1 1 1 f 0; n=$ m 1 0x10000000 1; int mprotect n 1 0", "0/0", "-1/5"),
     ("lseek lseek64", REREAD, "f=open /proc/sys/kernel/ostype 0; $ f 0 0; read f buf 9; puts buf", "Linux", "fresh"),
     ("pread pread64", REREAD, "f=open /proc/sys/kernel/ostype 0; $ f buf 9 0; puts buf", "Linux", "fresh"),
@@ -105,6 +113,10 @@ const HELPERS: &[(&str, &str, &str, &str, &str)] = &[
     ("fread fread_unlocked", SMALL, "PAGED; z=fopen /dev/zero r; long $ m 1 65536 z; FILL", "65536/0 0/0", "65536/0 28/0"),
     ("send sendto", SMALL, "PAGED; socketpair 1 1 0 buf; long $ buf0 m 1; FILL", "1/0 0/0", "1/0 28/0"),
     ("recv recvfrom", SMALL, "PAGED; socketpair 1 1 0 buf; write buf0 buf 1; long $ buf1 m 1; FILL", "1/0 0/0", "1/0 28/0"),
+    ("wait waitpid wait4 waitid poll sleep usleep nanosleep clock_nanosleep", SMALL, "FITTING; $ 0 0 0 0; TOUCH", "fits", "SIGBUS"),
+    ("pclose", SMALL, "FITTING; $ p; TOUCH", "fits", "SIGBUS"),
+    ("select", SMALL, "FITTING; $ -1 0 0 0 0; TOUCH", "fits", "SIGBUS"),
+    ("sem_wait", SMALL, "FITTING; sem_init buf 0 1; $ buf; TOUCH", "fits", "SIGBUS"),
     ("signal", SMALL, "PAGED; $ 11 0; memset m 1 1; puts fits; memset m 1 0x200000", "fits", "fits SIGBUS"),
     ("sigaction", SMALL, "PAGED; $ 11 buf 0; memset m 1 1; puts fits; memset m 1 0x200000", "fits", "fits SIGBUS"),
     // The child has the parent's pieces as they were at the fork: two. Healthy kernels differ.
@@ -125,6 +137,10 @@ const NO_SHMGET: &str = "error call=shmget errno=EIO";
 const REREAD: &str = "content path=/proc/sys/kernel/ostype text=fresh when=2";
 const SMALL: &str = "limit shm_size=1MiB";
 const PAGED: &str = "f=open /dev/shm/e2e.a 2; ftruncate f 0x200000; m=mmap 0 0x200000 3 1 f 0";
+/// Maps `m` from a file that fits, until another process takes half of the room.
+const FITTING: &str = "f=open /dev/shm/e2e.a 2; ftruncate f 0x100000; m=mmap 0 0x100000 3 1 f 0; \
+    p=popen fallocate~-l512K~/dev/shm/e2e.b r; fgetc p";
+const TOUCH: &str = "memset m 1 0x100000; puts fits";
 const FILL: &str = "int posix_fallocate f 0 0x200000";
 
 /// What `nm` lists of both shims, as runs load them.
@@ -167,6 +183,8 @@ fn try_row(
     let script = script
         .replace("PAGED", PAGED)
         .replace("FILL", FILL)
+        .replace("FITTING", FITTING)
+        .replace("TOUCH", TOUCH)
         .replace("SHMGET", &libc::SYS_shmget.to_string());
     let (program, script) =
         script.strip_prefix("dynamic ").map_or(("call", &*script), |rest| ("dynamic", rest));

@@ -112,6 +112,7 @@ impl Builder {
             .any(|fault| matches!(fault.effect, Effect::Mount(state) if is_simulated(state)));
         let has_size = !sandbox.is_enforcing && limits.shm_size.is_some();
         if has_mount {
+            self.feature(Features::SIMULATED_MOUNT, true);
             self.ask(Ops::USUAL.without(SYSTEM_V), ASK_BEFORE).subjects = subject::NAME;
         }
         if has_size {

@@ -10,7 +10,7 @@ use shmfault_engine::plan::Features;
 use super::environment::{Environment, Wanted};
 use super::run::Run;
 use super::symbol::{Convention, Real};
-use super::{hooks, mail, mappings, pointers, quick, trap};
+use super::{hooks, mail, mappings, paths, pointers, quick, trap};
 use crate::arch::Words;
 use crate::locate::Locator;
 use crate::program::{self, Program};
@@ -62,6 +62,9 @@ fn exec(real: Real, mut words: Words, named: Named, environment_at: usize) -> us
     let mut shim = !run.has(Features::ALWAYS_TRAP);
     let path = named.find(run, &mut found);
     if let Some(path) = path {
+        if let Some(errno) = paths::refusal_to_enter(run, path.to_bytes()) {
+            return Convention::Int.fail(errno);
+        }
         let program = Program::at(path);
         let trapped = if program.needs_trap(&run.plan) { trap::install(run) } else { Ok(()) };
         announce(run, sys::ask(SYS_getpid), path, program, trapped.err().unwrap_or(0));
@@ -122,6 +125,9 @@ fn spawn(real: Real, mut words: Words, named: Named) -> usize {
         return real.call(words);
     };
     let path = named.find(run, &mut found);
+    if let Some(errno) = path.and_then(|path| paths::refusal_to_enter(run, path.to_bytes())) {
+        return Convention::Code.fail(errno);
+    }
     let mut program = path.map_or(Program::Dynamic, Program::at);
     let launch = path.filter(|_| program.needs_trap(&run.plan)).map(CStr::to_bytes);
     if launch.is_some() {

@@ -6,13 +6,13 @@ use libc::*;
 use shmfault_engine::bytes;
 use shmfault_engine::call::{Args, Call, CallResult, Caller, Object, SEMAPHORE_PREFIX, SHM_FOLDER};
 use shmfault_engine::intercept::{Backend, Mapping, intercept, is_idle, repeat_error};
-use shmfault_engine::mail::{Message, NO_FAULT, Reply, Topic};
+use shmfault_engine::mail::{Message, Reply, Topic};
 use shmfault_engine::op::Op;
 use shmfault_engine::plan::Features;
 
 use super::run::Run;
 use super::symbol::{Convention, Real, set_errno};
-use super::{mail, mapping, mappings, paging, pointers, quick};
+use super::{mail, mapping, mappings, paging, paths, pointers, quick};
 use crate::arch::Words;
 use crate::locate::{self, Locator};
 use crate::request::{PathForm, Request, Subject};
@@ -99,9 +99,11 @@ fn screen(
             Some(errno) => return convention.fail(errno),
             None => true,
         },
-        // An attach always goes into the table of mappings.
+        // An attach goes into the table of mappings, and paging catches up after a `semop`.
         Subject::Id(_) | Subject::Index(_) => {
-            shape.op == Op::Shmat || !is_idle(&run.plan, &run.live, shape.op)
+            shape.op == Op::Shmat
+                || run.has(Features::PAGING)
+                || !is_idle(&run.plan, &run.live, shape.op)
         }
         Subject::Machine => true,
     };
@@ -134,9 +136,7 @@ fn related(run: Run, shape: &Shape, convention: Convention, real: Real, words: &
     let mut hooked = Hooked { run, request, convention, real, words, other_path: &mut other_path };
     let result =
         intercept(&run.plan, &run.live, &mut hooked, &Call { op: request.op, object, args: &args });
-    if run.live.overcommitted.load(Relaxed) != 0 {
-        paging::arm_all();
-    }
+    paging::catch_up();
     match result {
         Ok(value) => value as usize,
         Err(errno) => convention.fail(errno),
@@ -270,10 +270,10 @@ impl Backend for Hooked<'_> {
         let (run, real, convention) = (self.run, self.real, self.convention);
         let mut make = |words| convention.read(real.call(words));
         let result = mapping::perform(run, call, effects, self.words, &mut make);
-        if let (Ok(_), Subject::Path { folder, at, form: PathForm::Template }) =
+        if let (Ok(_), Subject::Path { at, form: PathForm::Template, .. }) =
             (result, self.request.subject)
         {
-            self.report_chosen_name(call, folder, self.words[at]);
+            paths::report_created(run, pointers::string(self.words[at]).unwrap_or_default());
         }
         result
     }
@@ -313,14 +313,5 @@ impl Hooked<'_> {
             _ => {}
         }
         reply
-    }
-
-    #[inline(never)]
-    fn report_chosen_name(&mut self, call: &Call, folder: i32, template: usize) -> Option<Reply> {
-        let mut found = Text::new();
-        let run = self.run;
-        let locator = Locator { plan: &run.plan, thread: None };
-        let object = locator.path(folder, pointers::string(template)?, true, &mut found)?;
-        Some(self.send(Topic::Created, &Call { object, ..*call }, Ok(0), NO_FAULT))
     }
 }

@@ -5,10 +5,10 @@
 use libc::{AT_SYMLINK_NOFOLLOW, c_long};
 
 use super::handle::{frequent_operation, operation};
-use super::indirect::{FOPEN, FWRITE, OPENAT2};
+use super::indirect::{COPY_FILE_RANGE, FOPEN, FWRITE, OPENAT2};
 use super::symbol::Convention::{Code, Int, Long, Zero};
 use super::symbol::{NEXT_SYSCALL, OldStat, Real, Symbol};
-use super::{follow, fresh, mapping, paging, quick};
+use super::{follow, fresh, mapping, paging, paths, quick};
 use crate::arch::{self, Words, gather_arguments};
 use crate::shapes::{self, *};
 
@@ -56,8 +56,8 @@ hooks!(USUAL if "export", |real, words| {
     sem_unlink => operation(&SEM_UNLINK, Int, real, words);
     rename link => operation(&RENAME, Int, real, words);
     renameat renameat2 linkat => operation(&RENAMEAT, Int, real, words);
-    mkdir mkfifo => operation(&MKDIR, Int, real, words);
-    mkdirat mkfifoat => operation(&MKDIRAT, Int, real, words);
+    mkdir mkfifo mknod => operation(&MKDIR, Int, real, words);
+    mkdirat mkfifoat mknodat => operation(&MKDIRAT, Int, real, words);
     mkdtemp => operation(&MKDTEMP, Zero, real, words);
     symlink => operation(&SYMLINK, Int, real, words);
     symlinkat => operation(&SYMLINKAT, Int, real, words);
@@ -87,7 +87,9 @@ hooks!(USUAL if "export", |real, words| {
     munlock => operation(&MUNLOCK, Int, real, words);
     mremap => mapping::remap(early(real, libc::SYS_mremap), words);
 
-    chdir fchdir => quick::change_folder(real, words);
+    chdir => paths::change_folder(real, words);
+    fchdir => quick::change_folder(real, words);
+    bind => paths::bind(real, words);
     lseek lseek64 => fresh::seek(real, words);
     fseek fseeko fseeko64 => fresh::seek_stream(real, words);
     rewind => fresh::rewind(real, words);
@@ -100,7 +102,7 @@ hooks!(USUAL if "export", |real, words| {
     execveat => follow::execveat(real, words);
     posix_spawn => follow::posix_spawn(real, words);
     posix_spawnp => follow::posix_spawnp(real, words);
-    system popen => follow::shell(real, words);
+    system popen => paging::after_waiting(follow::shell(real, words));
 });
 
 hooks!(BEFORE_GLIBC_2_33 if "export", |real, words| {
@@ -115,8 +117,12 @@ hooks!(FREQUENT if "export-frequent", |real, words| {
     pwrite pwrite64 => with_buffer(words, || operation(&PWRITE, Long, real, words));
     writev => operation(&WRITEV, Long, real, words);
     fwrite fwrite_unlocked => with_items(words, || operation(&FWRITE, Zero, real, words));
-    read recv recvfrom send sendto => with_buffer(words, || real.call(words));
-    fread fread_unlocked => with_items(words, || real.call(words));
+    sendfile sendfile64 => operation(&SENDFILE, Long, real, words);
+    copy_file_range => operation(&COPY_FILE_RANGE, Long, real, words);
+    send sendto => with_buffer(words, || real.call(words));
+    read recv recvfrom => paging::after_waiting(with_buffer(words, || real.call(words)));
+    fread fread_unlocked => paging::after_waiting(with_items(words, || real.call(words)));
+    wait waitpid wait4 waitid pclose sem_wait poll select sleep usleep nanosleep clock_nanosleep => paging::after_waiting(real.call(words));
     sigaction => paging::set_action(real, words);
     signal => paging::set_handler(real, words);
 

@@ -6,11 +6,12 @@ use shmfault_engine::op::Op;
 use super::{fresh, pointers};
 use crate::arch::Words;
 use crate::request::{Request, Subject};
-use crate::shapes::{OPEN, OPENAT, Shape, WRITE};
+use crate::shapes::{LONGEST_COPY, OPEN, OPENAT, Shape, WRITE};
 
 pub const FOPEN: Shape = Shape { op: Op::Open, read: read_fopen };
 pub const OPENAT2: Shape = Shape { op: Op::Open, read: read_openat2 };
 pub const FWRITE: Shape = Shape { op: Op::Write, read: read_fwrite };
+pub const COPY_FILE_RANGE: Shape = Shape { op: Op::Write, read: read_copy_file_range };
 
 fn read_fopen(words: &Words) -> Request {
     let mode = pointers::string(words[1]).unwrap_or_default();
@@ -41,4 +42,10 @@ fn read_fwrite(words: &Words) -> Request {
     let request = (WRITE.read)(&[fresh::descriptor_of(words[3]) as usize, 0, len, 0, 0, 0]);
     // The count of items is the size only if they are bytes.
     Request { size_at: request.size_at.filter(|_| words[1] == 1), ..request }
+}
+
+fn read_copy_file_range(words: &Words) -> Request {
+    let offset = if words[3] == 0 { None } else { pointers::word(words[3]) };
+    let request = (WRITE.read)(&[words[2], 0, words[4].min(LONGEST_COPY), 0, 0, 0]);
+    Request { size_at: Some(4), ..offset.map_or(request, |offset| request.offset(offset)) }
 }

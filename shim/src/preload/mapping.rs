@@ -24,10 +24,7 @@ pub fn perform(run: Run, call: &Call, effects: Mapping, words: Words, make: Make
         Op::Mmap | Op::Shmat => map(run, call, effects, words, make),
         Op::Shmdt => detach(address, words, make),
         Op::Munmap => make(words).inspect(|_| cut(address, len, true)),
-        Op::Mprotect => {
-            mappings::overlapping(address, len).for_each(paging::exempt);
-            make(words)
-        }
+        Op::Mprotect => protect(address..address.saturating_add(whole_pages(len)), words, make),
         _ => make(words),
     }
 }
@@ -107,6 +104,21 @@ fn map(run: Run, call: &Call, effects: Mapping, mut words: Words, make: Make) ->
         mail::send(run, Topic::TooManyMappings, |_| {});
     }
     Ok(base as i64)
+}
+
+/// Paging knows one protection for each mapping, so it goes on only in one that is changed whole.
+fn protect(range: core::ops::Range<usize>, words: Words, make: Make) -> CallResult {
+    let changed = || mappings::overlapping(range.start, range.len());
+    let whole = changed()
+        .find(|entry| range.start <= entry.range().start && entry.range().end <= range.end);
+    let whole = whole.map(|entry| (entry, paging::exempt_for_now(entry)));
+    changed().for_each(paging::exempt);
+    let result = make(words);
+    if let Some((entry, state)) = whole {
+        entry.set_prot(if result.is_ok() { words[2] as i32 } else { entry.facts().prot });
+        entry.paging.store(state, core::sync::atomic::Ordering::Release);
+    }
+    result
 }
 
 fn attach_prot(flags: i32) -> i32 {

@@ -68,6 +68,11 @@ impl Entry {
         unsafe { *self.facts.get() }
     }
 
+    pub fn set_prot(&self, prot: i32) {
+        // SAFETY: see `Table`. Only the thread that is changing the mapping writes it.
+        unsafe { (*self.facts.get()).prot = prot };
+    }
+
     pub fn set_range(&self, range: Range<usize>) {
         self.start.store(range.start, Relaxed);
         self.end.store(range.end, Release);

@@ -11,6 +11,7 @@ mod mail;
 mod mapping;
 mod mappings;
 mod paging;
+mod paths;
 mod pointers;
 mod quick;
 mod run;

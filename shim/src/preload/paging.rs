@@ -32,7 +32,23 @@ unsafe impl Sync for Shadow {}
 // SAFETY: all zeroes is the default action.
 static SHADOW: Shadow = unsafe { core::mem::zeroed() };
 
-pub fn arm_all() {
+/// Arms this process's mappings if the files have outgrown /dev/shm.
+#[inline(always)]
+pub fn catch_up() {
+    if Run::current().is_some_and(|run| run.live.overcommitted.load(Relaxed) != 0) {
+        arm_all();
+    }
+}
+
+/// For a call in which a process waits, as another may have filled /dev/shm meanwhile.
+#[inline(always)]
+pub fn after_waiting(result: usize) -> usize {
+    catch_up();
+    result
+}
+
+#[inline(never)]
+fn arm_all() {
     for entry in mappings::all() {
         if entry.paging.compare_exchange(UNARMED, ARMED, AcqRel, Relaxed).is_ok() {
             if !HANDLING.swap(true, AcqRel) {
