@@ -47,6 +47,11 @@ static const struct { const char *symbols, *shape; } rows[] = {
     {"posix_spawn posix_spawnp", "c:bx__aa"}, {"system", "i:x"}, {"popen", "z:xr"},
     {"sigaction", "i:Sbb"}, {"signal", "l:S_"}, {"sysinfo", "i:b"}, {"times", "l:b"},
     {"getloadavg", "i:b1"}, {"getrusage", "i:0b"}, {"clock_gettime", "i:2b"},
+    {"mknod", "i:qk0"}, {"mknodat", "i:dqk0"}, {"bind", "i:fb8"},
+    {"sendfile sendfile64", "l:ff_1"}, {"copy_file_range", "l:f_f_10"},
+    /* The hooks of these read no argument, and other values could make them wait. */
+    {"wait waitpid wait4 waitid pclose sem_wait poll sleep usleep nanosleep clock_nanosleep", "i:"},
+    {"select", "i:N_"},
     {"syscall", "l:Odpb8"}, {"syscall", "l:Exaa"},
 };
 
@@ -68,6 +73,7 @@ static long good(char kind) {
     case 'S': return SIGSEGV;
     case 'O': return SYS_openat2;
     case 'E': return SYS_execve;
+    case 'N': return -1;
     case '8': return 24;
     case '_': case 'v': return 0;
     case 'a': return (long)arguments;
@@ -145,7 +151,7 @@ int main(void) {
         do set = semget(IPC_PRIVATE, 1, 0600); while (!set && !semctl(0, 0, IPC_RMID));
         for (char *name = strtok(strdup(rows[row].symbols), " "); name; name = strtok(0, " "))
             /* A version, or the number of a system call, is not the caller's data and stays good. */
-            for (size_t position = strspn(shape + 2, "vOE"); !position || 2 + position < strlen(shape); position++)
+            for (size_t position = strspn(shape + 2, "vOEN"); !position || 2 + position < strlen(shape); position++)
                 for (int which = 0; which < BAD_VALUES; which++) try(name, shape, position, which, outcome);
         shmctl(segment, IPC_RMID, 0), semctl(set, 0, IPC_RMID);
     }
