@@ -28,8 +28,6 @@ macro_rules! shapes {
     )*};
 }
 
-/// Programs ask to copy far more than there is. The kernel moves no more than this at once.
-pub const LONGEST_COPY: usize = i32::MAX as usize;
 const CREAT_FLAGS: usize = (O_CREAT | O_WRONLY | O_TRUNC) as usize;
 const TEMPORARY_FLAGS: usize = (O_CREAT | O_EXCL | O_RDWR) as usize;
 
@@ -68,7 +66,7 @@ shapes! { w;
     WRITE = Write(descriptor(w[0])).offset(AT_POSITION as usize).size(w[2]).may_be_short(2);
     PWRITE = Write(descriptor(w[0])).offset(w[3]).size(w[2]).may_be_short(2);
     WRITEV = Write(descriptor(w[0])).offset(AT_POSITION as usize).size(1);
-    SENDFILE = Write(descriptor(w[0])).offset(AT_POSITION as usize).size(w[3].min(LONGEST_COPY)).may_be_short(3);
+    SENDFILE = Write(descriptor(w[0])).offset(AT_POSITION as usize).size(copy_len(w[3])).may_be_short(3);
     FSETXATTR = Setxattr(descriptor(w[0]));
     SETXATTR = Setxattr(path(0));
 
@@ -171,6 +169,12 @@ static PLACES: [u8; 512] = {
 pub fn of_system_call(number: c_long) -> Option<&'static Shape> {
     let place = PLACES.get(number as usize)?.checked_sub(1)?;
     system_calls().nth(place.into()).map(|(_, shape)| shape)
+}
+
+/// Programs ask to copy far more than there is, and the kernel moves at most 2 GiB at once. A negative
+/// length stays as it is, for the kernel to refuse.
+pub fn copy_len(asked: usize) -> usize {
+    (asked as isize).min(i32::MAX as isize) as usize
 }
 
 #[inline(always)]

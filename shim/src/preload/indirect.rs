@@ -6,7 +6,7 @@ use shmfault_engine::op::Op;
 use super::{fresh, pointers};
 use crate::arch::Words;
 use crate::request::{Request, Subject};
-use crate::shapes::{LONGEST_COPY, OPEN, OPENAT, Shape, WRITE};
+use crate::shapes::{OPEN, OPENAT, Shape, WRITE, copy_len};
 
 pub const FOPEN: Shape = Shape { op: Op::Open, read: read_fopen };
 pub const OPENAT2: Shape = Shape { op: Op::Open, read: read_openat2 };
@@ -46,6 +46,6 @@ fn read_fwrite(words: &Words) -> Request {
 
 fn read_copy_file_range(words: &Words) -> Request {
     let offset = if words[3] == 0 { None } else { pointers::word(words[3]) };
-    let request = (WRITE.read)(&[words[2], 0, words[4].min(LONGEST_COPY), 0, 0, 0]);
+    let request = (WRITE.read)(&[words[2], 0, copy_len(words[4]), 0, 0, 0]);
     Request { size_at: Some(4), ..offset.map_or(request, |offset| request.offset(offset)) }
 }
