@@ -88,9 +88,15 @@ impl Trapped<'_> {
             }
         }
         // The clean-up keeps this lock, so the call of a target that was killed creates nothing after it.
-        let _desk = self.listener.shared.desk.lock();
+        let mut desk = self.listener.shared.desk.lock();
         // SAFETY: each pointer that the call takes now points to memory of ours that suits it.
         let result = self.target.identity.assume(|| unsafe { sys::call(self.number, words) })?;
+        // The run may end before this call reports back, and a private set cannot be found later.
+        if let (Op::Semget, Object::Semaphores { key: IPC_PRIVATE, .. }, Ok(id)) =
+            (call.op, call.object, result)
+        {
+            desk.machine.ledger.claim(Owned::Semaphores(id as i32));
+        }
         if let (Op::Open, Ok(fd)) = (call.op, result) {
             // SAFETY: the descriptor is new, and nothing else owns it.
             self.opened = Some(unsafe { OwnedFd::from_raw_fd(fd as i32) });

@@ -128,7 +128,7 @@ fn kill_at_random(machine: &Machine, options: &str, victim: Victim, seed: u64) {
         _ => wait_until("there is a supervisor", || supervisor().is_some()),
     }
     std::thread::sleep(Duration::from_micros(random.random_range(0..30_000)));
-    let mut bystander = machine.line("churn 0 bystander").spawn().unwrap();
+    let mut bystander = machine.line(&format!("churn {seed} bystander")).spawn().unwrap();
     if random.random() {
         bystander.wait().unwrap();
     }
