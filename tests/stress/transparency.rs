@@ -43,11 +43,12 @@ fn the_shared_memory_tests_of_cpython_pass_alike() {
     }
     let command = "/usr/bin/python3 -m unittest -v test.test_multiprocessing_fork -k SharedMemory";
     let results = compare(command, |ran| {
-        // The tests' names, and the last line, which counts failures and skips. The verdicts in
-        // between mix with what the tests' own children print.
-        let names = ran.stderr.lines().filter_map(|line| Some(line.split_once(" ... ")?.0));
-        let summary = ran.stderr.lines().rfind(|line| line.starts_with("OK"));
-        names.chain(summary).map(str::to_owned).collect()
+        // The summary, which counts any failures and skips. The lines before it mix with what the
+        // tests' own children print.
+        let ran_count =
+            ran.stderr.lines().find_map(|line| line.strip_prefix("Ran ")?.split(' ').next());
+        let verdict = ran.stderr.lines().rfind(|line| line.starts_with("OK"));
+        ran_count.into_iter().chain(verdict).map(str::to_owned).collect()
     });
-    assert!(results.len() > 10 && results.last().unwrap() == "OK", "{results:?}");
+    assert!(results[0].parse::<u32>().unwrap() > 10 && results[1] == "OK", "{results:?}");
 }
