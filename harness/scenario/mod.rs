@@ -19,6 +19,7 @@ pub use fault::*;
 pub use kind::{KINDS, Kind};
 pub use pattern::CallPattern;
 pub use profile::{PROFILES, Profile, check_profile, is_profile_file};
+pub(crate) use read::is_small_enough;
 pub use read::schema;
 use serde::{Deserialize, Serialize};
 pub use source::Invalid;

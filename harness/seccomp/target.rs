@@ -18,8 +18,9 @@ use crate::kernel::process::Status;
 use crate::kernel::{check, maps};
 use crate::run::job::Job;
 
-/// A thread's exit is not trapped and its id may be reused, so nothing is believed for long.
-const SHELF_LIFE: Duration = Duration::from_millis(100);
+/// A thread's exit is not trapped and its id may be reused, so what is known of one that has been
+/// silent for this long is learnt again.
+const SHELF_LIFE: Duration = Duration::from_millis(500);
 
 pub struct Target {
     pub tid: i32,
@@ -33,33 +34,35 @@ pub struct Target {
     /// Whether it sees the same files and System V objects as the supervisor.
     pub shares_our_view: bool,
     had_mappings: bool,
-    learnt: Instant,
 }
 
 #[derive(Default)]
 pub struct Targets {
-    by_thread: Mutex<HashMap<i32, Arc<Target>>>,
+    /// With the time of the thread's last call.
+    by_thread: Mutex<HashMap<i32, (Arc<Target>, Instant)>>,
     /// Whether any target has been seen to map shared memory.
     any_mapped: AtomicBool,
 }
 
 impl Targets {
-    fn lock(&self) -> MutexGuard<'_, HashMap<i32, Arc<Target>>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<i32, (Arc<Target>, Instant)>> {
         self.by_thread.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn get(&self, tid: i32, job: &Job) -> Option<Arc<Target>> {
-        if let Some(known) =
-            self.lock().get(&tid).filter(|known| known.learnt.elapsed() < SHELF_LIFE)
+        let now = Instant::now();
+        if let Some((known, seen)) =
+            self.lock().get_mut(&tid).filter(|(_, seen)| now - *seen < SHELF_LIFE)
         {
+            *seen = now;
             return Some(known.clone());
         }
         let target = Arc::new(Target::learn(tid, job)?);
         let mut by_thread = self.lock();
         if by_thread.len().is_power_of_two() {
-            by_thread.retain(|_, known| known.learnt.elapsed() < SHELF_LIFE);
+            by_thread.retain(|_, (_, seen)| now - *seen < SHELF_LIFE);
         }
-        by_thread.insert(tid, target.clone());
+        by_thread.insert(tid, (target.clone(), now));
         Some(target)
     }
 
@@ -101,7 +104,6 @@ impl Target {
                 link(&tid, name).is_none_or(|theirs| Some(theirs) == link(&"self", name))
             }),
             had_mappings: maps::shared(&maps).next().is_some(),
-            learnt: Instant::now(),
         })
     }
 

@@ -86,7 +86,9 @@ impl Search {
 pub(super) fn is_foreign(path: &Path) -> bool {
     let read = || {
         fs::metadata(path).ok().filter(|status| status.len() <= LARGEST_FOREIGN)?;
-        fs::read_to_string(path).ok()?.trim_start_matches('\u{feff}').parse::<toml::Table>().ok()
+        let text =
+            fs::read_to_string(path).ok().filter(|text| crate::scenario::is_small_enough(text))?;
+        text.trim_start_matches('\u{feff}').parse::<toml::Table>().ok()
     };
     let Some(table) = read() else { return false };
     let resembles = |key: &String, known: &[&str]| {

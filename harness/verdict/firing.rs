@@ -21,6 +21,12 @@ const USE_SYMPTOMS: &str =
 pub fn judge(job: &Job, desk: &Desk, completed: bool, escapes: &[String], outcome: &mut Outcome) {
     let faults = &desk.machine.faults;
     let mut by_chance = faults.drew;
+    // After a failure, a fault may be waiting for a step that never ran.
+    let ran: Vec<_> = outcome.steps.iter().map(|step| step.id.clone()).collect();
+    let has_run = |step: &usize| ran.contains(&job.scenario.steps[*step].id);
+    let had_its_turn = |fault: &Fault| {
+        completed || !fault.selector.steps.is_empty() && fault.selector.steps.iter().all(has_run)
+    };
     for (index, fault) in faults.all.iter().enumerate() {
         let (tally, rule) = (&faults.live.tallies[index], faults.rule(index));
         // A firing that nobody witnessed is that of a process that died before the fault took effect.
@@ -43,7 +49,8 @@ pub fn judge(job: &Job, desk: &Desk, completed: bool, escapes: &[String], outcom
 
         if tally.disabled.load(Relaxed) == Tally::OFF_FROM_THE_START && !fault.enabled {
             outcome.notes.push(format!("{name} was never enabled"));
-        } else if fired > *fault.fires.end() || fired < *fault.fires.start() && completed {
+        } else if fired > *fault.fires.end() || fired < *fault.fires.start() && had_its_turn(fault)
+        {
             let (actual, calls) = match fired {
                 0 if matched == 0 => (
                     format!("it never fired: {}", silence(job, desk, fault, escapes)),

@@ -242,3 +242,26 @@ fn auto_falls_back_when_namespaces_are_denied() {
         }
     }
 }
+
+#[test]
+fn a_file_that_gets_its_name_late_is_removed() {
+    let script = "import os, time
+unnamed = os.open('/dev/shm', os.O_TMPFILE | os.O_RDWR)
+os.mkdir('/dev/shm/e2e.folder')
+open('/dev/shm/e2e.folder/a', 'w')
+born = time.time()
+while time.time() < born + 0.1:
+    pass
+os.link(f'/proc/self/fd/{unnamed}', '/dev/shm/e2e.a', src_dir_fd=0)
+os.rename('/dev/shm/e2e.folder/a', '/dev/shm/e2e.b')
+";
+    let machine = Machine::new();
+    machine.write("late.py", script);
+    for backend in
+        ["preload", "seccomp"].into_iter().filter(|_| crate::support::installed("python3"))
+    {
+        let line = format!("shmfault run --isolation none --backend {backend} python3 late.py");
+        machine.run(&line).exits(0).says("removed 3 leftovers");
+        assert_eq!(remains(&machine, ""), "", "{backend}");
+    }
+}

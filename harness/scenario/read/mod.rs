@@ -82,7 +82,7 @@ pub fn profile(source: &Source, origin: Origin<'_>) -> Result<Vec<Fault>, Invali
 pub fn is_profile(text: &str) -> bool {
     // Most files are scenarios, and need not be parsed twice.
     !text.contains("\n[[step]]\n")
-        && tree::check_size(text).is_ok()
+        && is_small_enough(text)
         && DeTable::parse(text).map(Spanned::into_inner).is_ok_and(|root| {
             root.contains_key("fault") && root.keys().all(|key| is_profile_key(key.get_ref()))
         })
@@ -184,4 +184,9 @@ fn id(word: &str) -> Result<String, String> {
         );
     }
     Ok(word.into())
+}
+
+/// Whether `text` can be parsed as TOML in reasonable memory.
+pub fn is_small_enough(text: &str) -> bool {
+    tree::check_size(text).is_ok()
 }

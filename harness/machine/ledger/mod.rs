@@ -5,27 +5,27 @@
 //! is killed in between leaves nothing, and an object of someone else's is never taken for ours.
 //! The entries also go to a file, from which a later run can clean up after this one.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fs::{self, File, Metadata, OpenOptions};
-use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+mod intent;
+mod owned;
 
-use rustix::time::ClockId;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::{DirEntryExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
 use serde::{Deserialize, Serialize};
 use shmfault_engine::call::{Object, SHM_FOLDER};
 use shmfault_engine::op::Op;
 
+pub use self::intent::Wanted;
+use self::intent::{Intent, stamp_time};
+pub use self::owned::{Identity, Owned};
 use super::Asked;
-use super::private_sets::UNCLAIMED_MODE;
-use crate::kernel::{self, process, shm_folder, system_v};
+use crate::kernel::{shm_folder, system_v};
 use crate::outcome::{self, Leftover};
 
-/// How long after an intent its call may still create something.
-const WINDOW: Duration = Duration::from_secs(10);
-/// The window also opens a little early, for a file that was made unseen just before it got its name.
-const HEAD_START: Duration = Duration::from_millis(20);
 /// How many files a run may have directly in /dev/shm. The kernel limits its other objects.
 pub const MOST_FILES: usize = 16_384;
 const SPARED_KEPT: usize = 8;
@@ -39,6 +39,7 @@ pub struct Ledger {
     inodes: HashSet<u64>,
     /// By the thread that is making the call.
     intents: HashMap<i32, Vec<Intent>>,
+    began: Option<SystemTime>,
     path: PathBuf,
     file: Option<File>,
     lines: usize,
@@ -47,41 +48,6 @@ pub struct Ledger {
     /// Some of the objects that a fault passed over because they are not the run's.
     pub spared: BTreeSet<outcome::Object>,
     pub write_error: Option<io::Error>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Owned {
-    Name(Vec<u8>),
-    Segment(i32),
-    Semaphores(i32),
-}
-
-/// Tells an object from a later one of the same name or id.
-pub type Identity = (u64, u64);
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Intent {
-    wanted: Wanted,
-    /// The caller, and the supervisor, which under seccomp makes the call.
-    pids: [i32; 2],
-    time: SystemTime,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-enum Wanted {
-    /// `inode` is that of the run's file that is to get the name, or 0 for a new one.
-    Name {
-        name: Vec<u8>,
-        inode: u64,
-    },
-    Segment {
-        key: i32,
-        size: u64,
-    },
-    Semaphores {
-        key: i32,
-        count: u64,
-    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -99,132 +65,9 @@ fn space() -> String {
     format!("{} {:?} {device}", boot.trim(), fs::read_link("/proc/self/ns/ipc").unwrap_or_default())
 }
 
-/// The time that the kernel would give a new object. On a busy machine it lags well behind.
-fn stamp_time() -> SystemTime {
-    SystemTime::UNIX_EPOCH + kernel::clock(ClockId::RealtimeCoarse)
-}
-
-fn file_identity(status: &Metadata) -> Identity {
-    let born =
-        status.created().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
-    (status.ino(), born.unwrap_or_default().as_nanos() as u64)
-}
-
-impl Owned {
-    /// What `object` stands for, if that exists.
-    pub fn find(object: Object) -> Option<Owned> {
-        let owned = match object {
-            Object::Name(name) => Owned::Name(name.to_vec()),
-            Object::Segment { key, id: ..0 } => Owned::Segment(system_v::segment_by_key(key)?),
-            Object::Segment { id, .. } => Owned::Segment(id),
-            Object::Semaphores { key, id: ..0 } => {
-                Owned::Semaphores(system_v::semaphores_by_key(key)?)
-            }
-            Object::Semaphores { id, .. } => Owned::Semaphores(id),
-            Object::None | Object::Anonymous | Object::Path(_) => return None,
-        };
-        owned.identity().map(|_| owned)
-    }
-
-    pub fn identity(&self) -> Option<Identity> {
-        match self {
-            Owned::Name(name) => shm_folder::status(name).as_ref().map(file_identity),
-            Owned::Segment(id) => system_v::segment(*id)
-                .map(|status| (status.shm_cpid as u64, status.shm_segsz as u64)),
-            Owned::Semaphores(id) => system_v::semaphores(*id)
-                .map(|status| (status.sem_perm.__key as u64, status.sem_nsems)),
-        }
-    }
-
-    /// The object and its size, as they are now.
-    pub fn describe(&self) -> Option<Leftover> {
-        let (object, size) = match *self {
-            Owned::Name(ref name) => {
-                (outcome::Object::Name(name.clone()), shm_folder::status(name)?.len())
-            }
-            Owned::Segment(id) => {
-                let status = system_v::segment(id)?;
-                (
-                    outcome::Object::Segment { key: status.shm_perm.__key, id },
-                    status.shm_segsz as u64,
-                )
-            }
-            Owned::Semaphores(id) => {
-                let status = system_v::semaphores(id)?;
-                (outcome::Object::Semaphores { key: status.sem_perm.__key, id }, status.sem_nsems)
-            }
-        };
-        Some(Leftover { object, size, planted: false })
-    }
-
-    pub fn remove(&self) -> io::Result<()> {
-        match self {
-            Owned::Name(name) => shm_folder::remove(name),
-            Owned::Segment(id) => system_v::remove_segment(*id),
-            Owned::Semaphores(id) => system_v::remove_semaphores(*id),
-        }
-    }
-}
-
-impl Intent {
-    fn covers(&self, time: SystemTime, precision: Duration) -> bool {
-        (self.time - precision - HEAD_START..self.time + WINDOW).contains(&time)
-    }
-
-    fn covers_second(&self, time: i64) -> bool {
-        self.covers(
-            SystemTime::UNIX_EPOCH + Duration::from_secs(time.max(0) as u64),
-            Duration::from_secs(1),
-        )
-    }
-
-    /// Whether `candidate` is what the call was to create.
-    fn made(&self, candidate: &Owned) -> bool {
-        match (&self.wanted, candidate) {
-            (Wanted::Name { name, inode }, Owned::Name(other)) => {
-                name == other
-                    && shm_folder::status(name).is_some_and(|status| match status.created() {
-                        _ if *inode != 0 => status.ino() == *inode,
-                        Ok(born) => self.covers(born, Duration::ZERO),
-                        Err(_) => self.covers_second(status.ctime()),
-                    })
-            }
-            (Wanted::Segment { key, size }, Owned::Segment(id)) => system_v::segment(*id)
-                .is_some_and(|status| {
-                    (status.shm_perm.__key, status.shm_segsz as u64) == (*key, *size)
-                        && self.pids.contains(&status.shm_cpid)
-                        && self.covers_second(status.shm_ctime)
-                }),
-            (Wanted::Semaphores { key, count }, Owned::Semaphores(id)) => system_v::semaphores(*id)
-                .is_some_and(|status| {
-                    (status.sem_perm.__key, status.sem_nsems) == (*key, *count)
-                        && self.covers_second(status.sem_ctime)
-                }),
-            _ => false,
-        }
-    }
-
-    /// What the call made, when its result is not known.
-    fn search(&self, is_claimed: impl Fn(&Owned) -> bool) -> Option<Owned> {
-        let candidates: Vec<Owned> = match &self.wanted {
-            Wanted::Name { name, .. } => vec![Owned::Name(name.clone())],
-            Wanted::Segment { .. } => {
-                system_v::all_segments().map(|(id, _)| Owned::Segment(id)).collect()
-            }
-            Wanted::Semaphores { key, .. } => system_v::all_semaphores()
-                .filter(|(_, status)| {
-                    *key != libc::IPC_PRIVATE || status.sem_perm.mode == UNCLAIMED_MODE
-                })
-                .map(|(id, _)| Owned::Semaphores(id))
-                .collect(),
-        };
-        candidates.into_iter().rfind(|candidate| self.made(candidate) && !is_claimed(candidate))
-    }
-}
-
 impl Ledger {
     pub fn new(isolated: bool, kept: Vec<Vec<u8>>, path: PathBuf) -> Ledger {
-        Ledger { isolated, kept, path, ..Ledger::default() }
+        Ledger { isolated, kept, began: Some(stamp_time()), path, ..Ledger::default() }
     }
 
     /// The ledger that a dead run left at `path`, if its objects are within reach from here.
@@ -403,12 +246,28 @@ impl Ledger {
         let Some(wanted) = self.wanted_by(asked) else { return };
         let is_covered =
             matches!(asked.call.object, Object::Name(name) if self.is_in_own_folder(name));
-        if !is_covered && !self.is_foreign(asked.call.object) {
-            self.write(Line::Intent(
-                asked.tid,
-                Intent { wanted, pids: [asked.pid, process::own_pid()], time: stamp_time() },
-            ));
+        if is_covered || self.is_foreign(asked.call.object) {
+            return;
         }
+        let mut intent = Intent::new(wanted, asked.pid);
+        // A file that had no name in /dev/shm itself, as one from O_TMPFILE or from a folder of the
+        // run's, gets its first long after its birth.
+        let inode = asked.call.args.inode;
+        let has_name = || {
+            fs::read_dir(SHM_FOLDER)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .any(|entry| entry.ino() == inode)
+        };
+        if asked.call.op == Op::Rename && !self.inodes.contains(&inode) && !has_name() {
+            intent = self.since_the_run_began(intent);
+        }
+        self.write(Line::Intent(asked.tid, intent));
+    }
+
+    fn since_the_run_began(&self, intent: Intent) -> Intent {
+        intent.born_since(self.began.unwrap_or_else(stamp_time))
     }
 
     /// To be called after it.
@@ -422,21 +281,42 @@ impl Ledger {
             match Owned::find(asked.call.object) {
                 Some(owned) if intent.made(&owned) => self.claim(owned),
                 // Seccomp lets some calls go on unseen, so this one may be yet to happen.
-                None if asked.call.op == Op::Mkdir && self.open_intents().count() < 1024 => return,
+                None if matches!(asked.call.op, Op::Mkdir | Op::Rename)
+                    && self.open_intents().count() < 1024 =>
+                {
+                    return;
+                }
                 _ => {}
             }
         }
         self.write(Line::Settled(asked.tid, intent));
     }
 
+    /// Has the supervisor itself create an object, which is not lost if it is killed meanwhile.
+    pub fn create<T>(
+        &mut self,
+        wanted: Wanted,
+        create: impl FnOnce() -> io::Result<T>,
+    ) -> io::Result<T> {
+        if self.isolated {
+            return create();
+        }
+        let intent = Intent::new(wanted, 0);
+        self.write(Line::Intent(0, intent.clone()));
+        let created = create();
+        if let Some(owned) = created.is_ok().then(|| intent.search(|_| false)).flatten() {
+            self.claim(owned);
+        }
+        self.write(Line::Settled(0, intent));
+        created
+    }
+
     /// Takes on a file that a call such as `mkstemp` says it has just created.
     pub fn adopt_just_created(&mut self, object: Object) {
         let Object::Name(name) = object else { return };
         let wanted = Wanted::Name { name: name.to_vec(), inode: 0 };
-        let (intent, owned) = (
-            Intent { wanted, pids: [0; 2], time: SystemTime::now() - WINDOW / 2 },
-            Owned::Name(name.to_vec()),
-        );
+        let (intent, owned) =
+            (self.since_the_run_began(Intent::new(wanted, 0)), Owned::Name(name.to_vec()));
         if !self.is_kept(name) && !self.is_in_own_folder(name) && intent.made(&owned) {
             self.claim(owned);
         }

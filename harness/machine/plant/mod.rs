@@ -1,10 +1,11 @@
 //! `stale`, and `collide` with a stranger: real objects that are there before the target looks.
 
+mod owner;
+mod stranger;
+
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Read, Seek};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::io;
+use std::os::unix::fs::FileExt;
 
 use libc::{IPC_CREAT, IPC_EXCL, IPC_PRIVATE};
 use rustix::fs::FlockOperation;
@@ -12,9 +13,11 @@ use shmfault_engine::call::{FOLDER_NAME, Object};
 use shmfault_engine::glob;
 use shmfault_engine::op::Op;
 
-use super::ledger::{Identity, Owned};
+use self::owner::give;
+use self::stranger::{Hold, Stranger};
+use super::ledger::{Identity, Owned, Wanted};
 use super::{Asked, Machine};
-use crate::kernel::system_v::{self, Attached, SHM_DEST};
+use crate::kernel::system_v::{self, Attached};
 use crate::kernel::{page_size, process, shm_folder};
 use crate::outcome::{self, Leftover};
 use crate::scenario::{Effect, Key, Planted};
@@ -42,55 +45,6 @@ struct Plant {
     is_met: bool,
     /// The other user whom it only seems to belong to, when it cannot really be given away.
     pretended_owner: Option<u32>,
-}
-
-/// Another program's live object.
-struct Stranger {
-    fault: usize,
-    owned: Owned,
-    shown: outcome::Object,
-    hold: Hold,
-    digest: u64,
-}
-
-enum Hold {
-    /// Locked, as a program that guards its object would have it.
-    File(File),
-    Segment(Attached),
-    Semaphores,
-}
-
-impl Hold {
-    /// Of the object's permissions and contents.
-    fn digest(&self, owned: &Owned) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        match *owned {
-            Owned::Name(ref name) => {
-                shm_folder::status(name).map(|status| status.mode()).hash(&mut hasher)
-            }
-            Owned::Segment(id) => {
-                system_v::segment(id).map(|status| status.shm_perm.mode).hash(&mut hasher)
-            }
-            Owned::Semaphores(id) => {
-                let state = |status: libc::semid_ds| {
-                    (status.sem_perm.mode, system_v::semaphore_values(id, status.sem_nsems))
-                };
-                system_v::semaphores(id).map(state).hash(&mut hasher)
-            }
-        }
-        match self {
-            Hold::File(file) => {
-                let (mut file, mut chunk) = (file, vec![0; 64 << 10]);
-                let _ = file.rewind();
-                while let Ok(len @ 1..) = file.read(&mut chunk) {
-                    hasher.write(&chunk[..len]);
-                }
-            }
-            Hold::Segment(attached) => hasher.write(attached.bytes()),
-            Hold::Semaphores => {}
-        }
-        hasher.finish()
-    }
 }
 
 fn spec_of(effect: &'static Effect) -> Option<&'static Planted> {
@@ -323,16 +277,18 @@ impl Machine {
         let seed = || self.faults.draw(fault, ordinal);
         match object {
             Object::Name(name) => {
-                let (file, owned) = (shm_folder::create(name, mode)?, Owned::Name(name.to_vec()));
-                self.ledger.claim(owned.clone());
+                let (owned, wanted) =
+                    (Owned::Name(name.to_vec()), Wanted::Name { name: name.to_vec(), inode: 0 });
+                let file = self.ledger.create(wanted, || shm_folder::create(name, mode))?;
                 file.set_len(size)?;
                 bytes.write(size, true, seed, |bytes, offset| file.write_all_at(bytes, offset))?;
                 self.budget.iter_mut().for_each(|budget| budget.include(&file));
                 Ok((owned, Hold::File(file)))
             }
             Object::Segment { key, .. } => {
-                let id = system_v::get_segment(key, size.max(1), IPC_CREAT | IPC_EXCL | 0o600)?;
-                self.ledger.claim(Owned::Segment(id));
+                let create =
+                    || system_v::get_segment(key, size.max(1), IPC_CREAT | IPC_EXCL | 0o600);
+                let id = self.ledger.create(Wanted::Segment { key, size: size.max(1) }, create)?;
                 let attached = Attached::new(id, 0)?;
                 bytes.write(size, true, seed, |bytes, offset| {
                     attached.write_at(bytes, offset);
@@ -344,57 +300,15 @@ impl Machine {
                 Ok((Owned::Segment(id), Hold::Segment(attached)))
             }
             Object::Semaphores { key, .. } => {
-                let id = system_v::get_semaphores(
-                    key,
-                    spec.size.unwrap_or(wanted).max(1),
-                    IPC_CREAT | IPC_EXCL | mode as i32 & 0o777,
-                )?;
-                self.ledger.claim(Owned::Semaphores(id));
+                let count = spec.size.unwrap_or(wanted).max(1);
+                let create = || {
+                    system_v::get_semaphores(key, count, IPC_CREAT | IPC_EXCL | mode as i32 & 0o777)
+                };
+                let id = self.ledger.create(Wanted::Semaphores { key, count }, create)?;
                 Ok((Owned::Semaphores(id), Hold::Semaphores))
             }
             _ => Err(io::ErrorKind::InvalidInput.into()),
         }
-    }
-
-    /// The error that another user's object would give, where the kernel sees our own.
-    pub(super) fn refusal_by_owner(&mut self, asked: Asked) -> Option<i32> {
-        let owned = self
-            .plants
-            .standing
-            .values()
-            .any(|plant| plant.pretended_owner.is_some())
-            .then(|| Owned::find(asked.call.object))??;
-        let plant = self.plants.standing.get(&owned).filter(|plant| {
-            plant.pretended_owner.is_some() && plant.identity == owned.identity()
-        })?;
-        let is_root = process::Status::of(asked.tid)?.owner()?.0 == 0;
-        (!is_root).then(|| refusal_to_others(asked, plant.spec.mode.unwrap_or(0o600)))?
-    }
-
-    /// The strangers' objects that the run harmed: the fault, the object and what was done.
-    pub fn clobbered(&self) -> Vec<(usize, outcome::Object, &'static str)> {
-        let harm = |stranger: &Stranger| {
-            let is_gone = match (&stranger.owned, &stranger.hold) {
-                (Owned::Name(name), Hold::File(file)) => {
-                    shm_folder::status(name).map(|status| status.ino())
-                        != file.metadata().ok().map(|status| status.ino())
-                }
-                (Owned::Segment(id), _) => {
-                    system_v::segment(*id).is_none_or(|status| status.shm_perm.mode & SHM_DEST != 0)
-                }
-                (owned, _) => owned.identity().is_none(),
-            };
-            if is_gone {
-                Some("removed")
-            } else {
-                (stranger.hold.digest(&stranger.owned) != stranger.digest).then_some("changed")
-            }
-        };
-        self.plants
-            .strangers
-            .iter()
-            .filter_map(|stranger| Some((stranger.fault, stranger.shown.clone(), harm(stranger)?)))
-            .collect()
     }
 
     /// The run's objects, but for the strangers' ones.
@@ -433,57 +347,4 @@ impl Plants {
             tid
         })
     }
-}
-
-/// Really changes the owner. Only root can give away a file, and only for root does it take from a
-/// System V object's creator the rights that go with that.
-fn give(owned: &Owned, (uid, gid): (u32, u32)) -> io::Result<()> {
-    if !rustix::process::geteuid().is_root() {
-        return Err(io::ErrorKind::PermissionDenied.into());
-    }
-    match *owned {
-        Owned::Name(ref name) => shm_folder::change_owner(name, uid, gid),
-        Owned::Segment(id) => {
-            let mut status = system_v::segment(id).ok_or(io::ErrorKind::NotFound)?;
-            (status.shm_perm.uid, status.shm_perm.gid) = (uid, gid);
-            system_v::set_segment(id, status)
-        }
-        Owned::Semaphores(id) => {
-            let mut status = system_v::semaphores(id).ok_or(io::ErrorKind::NotFound)?;
-            (status.sem_perm.uid, status.sem_perm.gid) = (uid, gid);
-            system_v::set_semaphores(id, status)
-        }
-    }
-}
-
-/// What the kernel says to a caller who is neither the owner nor in the group of an object.
-fn refusal_to_others(asked: Asked, mode: u32) -> Option<i32> {
-    const READ: u32 = 4;
-    const WRITE: u32 = 2;
-    let (flags, cmd) = (asked.call.args.flags as u32, asked.call.args.cmd);
-    let has_all = |wanted: i32| flags & wanted as u32 == wanted as u32;
-    let needs = match asked.call.op {
-        _ if asked.is_by_handle() => 0,
-        Op::Open if has_all(libc::O_CREAT | libc::O_EXCL) || has_all(libc::O_PATH) => 0,
-        Op::Open => {
-            [READ, WRITE, READ | WRITE, READ | WRITE][flags as usize & 3]
-                | if has_all(libc::O_TRUNC) { WRITE } else { 0 }
-        }
-        Op::Access => flags & 7,
-        Op::Ftruncate | Op::Semop => WRITE,
-        // /dev/shm is sticky.
-        Op::Unlink | Op::Rename => return Some(libc::EPERM),
-        Op::Shmget | Op::Semget if has_all(IPC_CREAT | IPC_EXCL) => 0,
-        Op::Shmget | Op::Semget => (flags >> 6 | flags >> 3 | flags) & 7,
-        Op::Shmat => READ | if has_all(libc::SHM_RDONLY) { 0 } else { WRITE },
-        Op::Shmctl | Op::Semctl if matches!(cmd, libc::IPC_RMID | libc::IPC_SET) => {
-            return Some(libc::EPERM);
-        }
-        Op::Shmctl if cmd == shmfault_engine::call::SHM_STAT_ANY => 0,
-        Op::Semctl if cmd == libc::SEM_STAT_ANY => 0,
-        Op::Semctl if matches!(cmd, libc::SETVAL | libc::SETALL) => WRITE,
-        Op::Shmctl | Op::Semctl => READ,
-        _ => 0,
-    };
-    (needs & !mode != 0).then_some(libc::EACCES)
 }
