@@ -60,10 +60,9 @@ pub struct Args {
     pub fd: i32,
 }
 
-/// The C type of the structure that a call fills in. The supervisor edits it where it lies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Layout {
+numbered! {
+    /// The C type of the structure that a call fills in. The supervisor edits it where it lies.
+    Layout;
     None,
     Segment,
     Semaphores,
@@ -82,31 +81,6 @@ pub enum Layout {
 }
 
 impl Layout {
-    const ALL: [Layout; 14] = {
-        use Layout::*;
-        [
-            None,
-            Segment,
-            Semaphores,
-            SegmentLimits,
-            SemaphoreLimits,
-            Stat,
-            Statx,
-            Statfs,
-            Statvfs,
-            Sysinfo,
-            Loadavg,
-            Rusage,
-            Tms,
-            Timespec,
-        ]
-    };
-
-    /// The layout with this number, which may come from untrusted memory.
-    pub fn from_index(index: u8) -> Layout {
-        Layout::ALL.get(usize::from(index)).copied().unwrap_or(Layout::None)
-    }
-
     pub const fn size(self) -> usize {
         match self {
             Layout::None => 0,
@@ -133,7 +107,6 @@ pub type Answer = [u64; 32];
 const _: () = {
     let mut index = 0;
     while index < Layout::ALL.len() {
-        assert!(Layout::ALL[index] as usize == index);
         assert!(Layout::ALL[index].size() <= size_of::<Answer>());
         index += 1;
     }

@@ -5,6 +5,25 @@
 //! which applies the [`plan::Plan`] and counts in the [`region::Live`] part of the shared region.
 #![no_std]
 
+/// Defines an enum whose values travel through the region as numbers.
+macro_rules! numbered {
+    ($(#[$doc:meta])* $name:ident; $($(#[$value_doc:meta])* $value:ident,)*) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[repr(u8)]
+        pub enum $name { $($(#[$value_doc])* $value),* }
+
+        impl $name {
+            pub const ALL: &[$name] = &[$($name::$value),*];
+
+            /// The value with this number, which may come from untrusted memory.
+            pub fn from_index(index: u8) -> Option<$name> {
+                Self::ALL.get(usize::from(index)).copied()
+            }
+        }
+    };
+}
+
 pub mod bytes;
 pub mod call;
 pub mod glob;

@@ -41,22 +41,9 @@ pub struct Mailbox {
 // SAFETY: a slot is touched only by the party that its state names.
 unsafe impl Sync for Mailbox {}
 
-macro_rules! topics {
-    ($($(#[$doc:meta])* $topic:ident,)*) => {
-        /// What a message is about.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
-        #[repr(u8)]
-        pub enum Topic { $($(#[$doc])* $topic),* }
-
-        impl Topic {
-            pub fn from_index(index: u8) -> Option<Topic> {
-                [$(Topic::$topic),*].get(usize::from(index)).copied()
-            }
-        }
-    };
-}
-
-topics! {
+numbered! {
+    /// What a message is about.
+    Topic;
     /// A call was made.
     Record,
     /// `fault` fired. A tally counts only if this was seen, as a target may have written over it.

@@ -31,13 +31,7 @@ pub struct Row {
 
 macro_rules! operations {
     ($($op:ident $name:literal $family:ident [$($alias:literal)*] [$($errno:ident)*];)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-        #[repr(u8)]
-        pub enum Op { $($op),* }
-
-        impl Op {
-            pub const ALL: &[Op] = &[$(Op::$op),*];
-        }
+        numbered! { Op; $($op,)* }
 
         const TABLE: &[Row] = &[$(Row {
             name: $name,
@@ -93,11 +87,6 @@ impl Op {
 
     pub const fn family(self) -> Family {
         self.row().family
-    }
-
-    /// The operation with this number, which may come from untrusted memory.
-    pub fn from_index(index: u8) -> Option<Op> {
-        Op::ALL.get(usize::from(index)).copied()
     }
 
     /// The operation that a user means by `word`, in any letter case.

@@ -139,9 +139,11 @@ impl Machine {
                 self.refusal_by_mount(asked).map_or(Change::None, Change::Fail)
             }
             (Topic::Before, Some(asked)) => self.before(asked),
-            (Topic::After, Some(asked)) => {
-                self.after(asked, Layout::from_index(message.layout), &mut answer)
-            }
+            (Topic::After, Some(asked)) => self.after(
+                asked,
+                Layout::from_index(message.layout).unwrap_or(Layout::None),
+                &mut answer,
+            ),
             (Topic::Created, Some(asked)) => {
                 self.ledger.adopt_just_created(asked.call.object);
                 Change::None

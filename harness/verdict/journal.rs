@@ -88,7 +88,7 @@ impl Journal {
     ) {
         let (args, mut answer) = (asked.call.args, message.answer);
         // SAFETY: the structure is plain numbers.
-        let told = (Layout::from_index(message.layout) == Layout::Segment)
+        let told = (Layout::from_index(message.layout) == Some(Layout::Segment))
             .then(|| unsafe { view_as::<libc::shmid_ds>(&mut answer) }.shm_nattch);
         let call = Call {
             time: Duration::from_nanos(message.time.saturating_sub(self.started)),
