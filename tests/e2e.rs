@@ -16,4 +16,5 @@ mod e2e {
     mod symbols;
     mod targets;
     mod transparency;
+    mod verdicts;
 }

@@ -102,6 +102,11 @@ impl Explore {
             (html.and_then(|html| page.write_all(html.as_bytes())))
                 .map_err(|why| Stop::tool(format!("--html: cannot write the page: {why}")))?;
         }
+        if exploration.reached_nothing() && interrupt::caught().is_none() {
+            return Err(Stop::usage(
+                "no fault reached the program. Without namespaces, objects that were there before a run are left alone: remove the program's leftovers",
+            ));
+        }
         Ok(match interrupt::caught() {
             Some(signal) => exit::signalled(signal),
             None if exploration.new_findings() > 0 => exit::FAILED,

@@ -1,7 +1,7 @@
 //! Which errors a careful program must expect of one particular call.
 
 use libc::*;
-use shmfault_engine::call::SHM_STAT_ANY;
+use shmfault_engine::call::{SEMAPHORE_PREFIX, SHM_STAT_ANY};
 use shmfault_engine::op::{Op, PROT_SHIFT};
 
 use crate::outcome::{Call, Object};
@@ -33,6 +33,10 @@ fn is_possible(call: &Call, errno: i32) -> bool {
         (Op::Shmget | Op::Semget, EACCES) => !is_exclusive && !is_private,
         (Op::Shmget | Op::Semget, EINVAL) => call.size > 0,
         (Op::Shmget, EPERM) => call.has_flag(SHM_HUGETLB),
+        // Under seccomp this is inside `sem_open`, where no program can deal with it.
+        (Op::Fstat, _) if matches!(&call.object, Object::Name(name) if name.starts_with(SEMAPHORE_PREFIX)) => {
+            false
+        }
         // It fails only for an address that is not attached.
         (Op::Shmdt, _) => false,
         (Op::Shmctl | Op::Semctl, _) if call.object == Object::None => false,

@@ -1,6 +1,5 @@
 //! What a trial's outcome says about the program.
 
-use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
 use serde::{Deserialize, Serialize};
 
 use super::script::{FIRST_RUN, RESTART};
@@ -8,11 +7,9 @@ use super::survey::Survey;
 use super::trials::{Method, Trial};
 use crate::outcome::{Cause, Ending, StepOutcome};
 use crate::report::words;
+use crate::scenario::shell::CRASH_SIGNALS;
 use crate::vocabulary::{errno_name, signal_name};
 use crate::{Outcome, text};
-
-/// The signals that a shell's status of 128+N is taken to report.
-const FATAL: [i32; 7] = [SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL, SIGTRAP, SIGSYS];
 
 /// How a trial went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -81,7 +78,7 @@ impl Ran<'_> {
             Ending::Exited(_) if self.outcome.segfaulted => {
                 Some(format!("{ending} from a handler of SIGSEGV"))
             }
-            Ending::Exited(status) if FATAL.contains(&(status - 128)) => {
+            Ending::Exited(status) if CRASH_SIGNALS.contains(&(status - 128)) => {
                 Some(format!("{ending}, a shell's report of {}", signal_name(status - 128)))
             }
             _ => None,

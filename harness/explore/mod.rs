@@ -72,6 +72,12 @@ impl Exploration {
         self.trials.len()
     }
 
+    /// Whether trials ran and not one fault reached the program, so that finding nothing means nothing.
+    pub fn reached_nothing(&self) -> bool {
+        let mut tried = self.results.iter().flatten().peekable();
+        tried.peek().is_some() && tried.all(|tried| tried.verdict == Verdict::Unreached)
+    }
+
     /// Runs the trials. None starts after an interrupt, or once the survey and they have taken
     /// `budget`. After each, `progress` is told how many causes are confirmed.
     pub fn run(&mut self, budget: Option<Duration>, progress: impl Fn(usize) + Sync) {

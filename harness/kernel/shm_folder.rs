@@ -62,8 +62,32 @@ fn options() -> OpenOptions {
     options
 }
 
-pub fn remove(name: &[u8]) -> io::Result<()> {
-    at(name, remove_all)
+/// Removes `name` and all below it, but for the files that `stays` accepts and the folders that hold them.
+pub fn remove(name: &[u8], stays: &impl Fn(&Metadata) -> bool) -> io::Result<()> {
+    let status = at(name, |path| fs::symlink_metadata(path))?;
+    if stays(&status) {
+        return Ok(());
+    }
+    if !status.is_dir() {
+        return at(name, |path| fs::remove_file(path));
+    }
+    // A target may have taken away our rights. The descriptor makes sure that this is no link.
+    let list = |path: &Path| {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let folder = rustix::fs::open(path, flags, Mode::empty())?;
+        let path = format!("/proc/self/fd/{}", folder.as_raw_fd());
+        let _ = fs::set_permissions(
+            &path,
+            fs::Permissions::from_mode(status.permissions().mode() | 0o700),
+        );
+        fs::read_dir(path)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()
+    };
+    for entry in at(name, list)? {
+        remove(&[name, b"/", entry.as_bytes()].concat(), stays)?;
+    }
+    at(name, |path| fs::remove_dir(path)).or_else(|error| {
+        if error.kind() == io::ErrorKind::DirectoryNotEmpty { Ok(()) } else { Err(error) }
+    })
 }
 
 /// Removes a file, or a folder with all in it, even where a target took away our rights.

@@ -74,8 +74,11 @@ impl Budget {
         (self.files.get(&inode)?.metadata().ok()?.len() == *after).then_some(*before)
     }
 
-    pub fn include(&mut self, file: &File) {
+    /// Counts a file that the supervisor has written, and says whether there was room for it.
+    pub fn include(&mut self, file: &File) -> bool {
+        let fits = self.room(allocated(file)) >= allocated(file);
         self.include_at(&format!("/proc/self/fd/{}", file.as_raw_fd()));
+        fits
     }
 
     fn include_at(&mut self, link: &str) -> Option<u64> {

@@ -128,8 +128,8 @@ impl Machine {
         Ok(firing)
     }
 
-    /// The faults in force, for a file that only has to agree with the samples. None is counted.
-    fn in_force(&self, asked: Asked, scope: CpuScope) -> Vec<&'static Cpu> {
+    /// The faults in force, for a file that only has to agree with the samples.
+    fn in_force(&self, asked: Asked, scope: CpuScope) -> Vec<(usize, &'static Cpu)> {
         let is_in_force = |fault: usize| {
             let (rule, tally) = (self.faults.rule(fault), &self.faults.live.tallies[fault]);
             let next = tally.matched.load(std::sync::atomic::Ordering::Relaxed).wrapping_add(1);
@@ -138,17 +138,36 @@ impl Machine {
                     && rule.when.includes(next)
                     && kernel::now() - self.faults.plan.head.started >= rule.after
         };
-        self.cpu_faults(asked, scope)
-            .into_iter()
-            .filter(|(fault, _)| is_in_force(*fault))
-            .map(|(_, cpu)| cpu)
-            .collect()
+        self.cpu_faults(asked, scope).into_iter().filter(|(fault, _)| is_in_force(*fault)).collect()
+    }
+
+    /// Tools read /proc/uptime beside each sample, so it counts only as a fault's first firing.
+    fn shown_in_uptime(&mut self, asked: Asked) -> Vec<&'static Cpu> {
+        let in_force = self.in_force(asked, CpuScope::System);
+        for (fault, cpu) in &in_force {
+            let changes_idle = matches!(
+                cpu.mode,
+                CpuMode::Frozen
+                    | CpuMode::Zero
+                    | CpuMode::Backwards
+                    | CpuMode::Load(_)
+                    | CpuMode::Pin(_)
+            );
+            if changes_idle
+                && cpu.field.is_none()
+                && !self.faults.witnessed[*fault]
+                && *self.faults.all[*fault].fires.end() == u64::MAX
+            {
+                self.faults.met(*fault);
+            }
+        }
+        in_force.into_iter().map(|(_, cpu)| cpu).collect()
     }
 
     /// The errno of `stat` or `access` on a file that is unavailable.
     pub(super) fn look_for_accounting(&self, asked: Asked, path: &[u8]) -> Option<i32> {
         let file = File::at(path).filter(|file| matches!(file, File::Stat | File::Loadavg))?;
-        self.in_force(asked, file.scope()).into_iter().find_map(|cpu| match cpu.mode {
+        self.in_force(asked, file.scope()).into_iter().find_map(|(_, cpu)| match cpu.mode {
             CpuMode::Unavailable { errno: None | Some(libc::ENOENT) } => Some(libc::ENOENT),
             CpuMode::Unavailable { errno }
                 if asked.call.op == Op::Access && asked.has_flag(libc::R_OK) =>
@@ -175,7 +194,7 @@ impl Machine {
             return None;
         }
         let faults = match file {
-            File::Uptime => Ok(self.in_force(asked, CpuScope::System)),
+            File::Uptime => Ok(self.shown_in_uptime(asked)),
             File::Cpuinfo | File::Online => {
                 self.sample(asked, CpuScope::System, 0, |cpu| cpu.mode == CpuMode::Offline)
             }

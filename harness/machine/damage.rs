@@ -56,7 +56,7 @@ impl Machine {
                     shm_folder::open(name).and_then(|file| file.set_len(*size))
                 }
                 (Effect::Corrupt(bytes), _) => self.corrupt(fault, bytes, &owned),
-                _ => owned.remove(),
+                _ => self.ledger.remove(&owned),
             };
             // The target may have removed the object meanwhile.
             if let (Err(error), Some(_)) = (done, owned.identity()) {
@@ -155,7 +155,7 @@ impl Machine {
             let is_selected = !rule.ops.intersection(Ops::family(family)).is_empty()
                 && self.faults.plan.selects_object(rule, described.object.as_engine());
             if is_selected && !is_attached && self.faults.fire(fault) {
-                let _ = owned.remove();
+                let _ = self.ledger.remove(&owned);
             }
         }
         self.faults.take_mark();

@@ -37,9 +37,9 @@ pub fn fired(fault: &FaultOutcome) -> String {
 
 /// Such as `/dev/shm/job (4.0 KiB)`.
 pub fn leftover(leftover: &Leftover) -> String {
-    match leftover.size {
-        0 => leftover.object.to_string(),
-        size => format!("{} ({})", leftover.object, bytesize::ByteSize(size)),
+    match (leftover.size, &leftover.object) {
+        (0, _) | (_, crate::outcome::Object::Semaphores { .. }) => leftover.object.to_string(),
+        (size, _) => format!("{} ({})", leftover.object, bytesize::ByteSize(size)),
     }
 }
 

@@ -74,6 +74,10 @@ impl<'a> Job<'a> {
             }
             (None, _) => (Vec::new(), Isolation::None),
         };
+        let hides_tmpdir = std::env::var_os("TMPDIR")
+            .is_some_and(|folder| Path::new(&folder) == Path::new(SHM_FOLDER));
+        let isolation =
+            if hides_tmpdir && isolation == Isolation::Auto { Isolation::None } else { isolation };
         Ok(Job {
             scenario,
             options,

@@ -7,6 +7,7 @@ mod load;
 mod pattern;
 mod profile;
 mod read;
+pub(crate) mod shell;
 mod source;
 mod step;
 

@@ -41,6 +41,8 @@ pub enum Action {
 pub struct Program {
     /// Never empty. A string has become `sh -c STRING`.
     pub argv: Vec<OsString>,
+    /// Whether it was a string.
+    pub is_script: bool,
     pub env: Vec<(OsString, OsString)>,
     /// Relative to the scenario's folder. May begin with `$SHMFAULT_TMP`.
     pub cwd: Option<PathBuf>,

@@ -1,8 +1,9 @@
 //! The run's processes. The supervisor is their subreaper, so none can leave, however it daemonises.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -15,6 +16,8 @@ use crate::run::{RunError, interrupt};
 
 pub struct Tree<'a> {
     harness: &'a UnixStream,
+    harness_pid: i32,
+    has_stopped_harness: bool,
     child_signals: SignalFd,
     /// The children that have been reaped, for the caller to take.
     pub ended: Vec<Ended>,
@@ -40,7 +43,14 @@ pub struct Killed {
 impl<'a> Tree<'a> {
     pub fn new(harness: &'a UnixStream) -> io::Result<Tree<'a>> {
         let child_signals = SignalFd::new(Signals::of(&[libc::SIGCHLD]))?;
-        Ok(Tree { harness, child_signals, ended: Vec::new(), passed_signals: Vec::new() })
+        Ok(Tree {
+            harness,
+            harness_pid: std::os::unix::process::parent_id() as i32,
+            has_stopped_harness: false,
+            child_signals,
+            ended: Vec::new(),
+            passed_signals: Vec::new(),
+        })
     }
 
     /// Waits until a child ends, the harness speaks, one of `pipes` can be read, or the time is up.
@@ -110,6 +120,32 @@ impl<'a> Tree<'a> {
             // SAFETY: it takes plain numbers, and no status is asked for.
             unsafe { libc::waitpid(pid, std::ptr::null_mut(), libc::WNOHANG | libc::__WALL) };
         }
+    }
+
+    /// Stops the harness when its command stops itself in a terminal's foreground, so that the shell
+    /// sees the job stop; and wakes it if someone else wakes or ends the command.
+    pub fn mirror_stop(&mut self, pid: i32, group: i32) {
+        use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::CONTINUED | WaitIdOptions::NOHANG;
+        let Some(change) = Pid::from_raw(pid)
+            .map(|pid| waitid(WaitId::Pid(pid), options))
+            .filter(|change| !matches!(change, Ok(None)))
+        else {
+            return;
+        };
+        // SAFETY: it takes a plain number.
+        let foreground = |terminal: File| unsafe { libc::tcgetpgrp(terminal.as_raw_fd()) };
+        let has_terminal =
+            || File::open("/dev/tty").is_ok_and(|terminal| foreground(terminal) == group);
+        let stop = change
+            .ok()
+            .flatten()
+            .and_then(|status| status.stopping_signal())
+            .filter(|_| has_terminal());
+        if stop.is_some() || self.has_stopped_harness {
+            let _ = process::signal(self.harness_pid, stop.unwrap_or(libc::SIGCONT));
+        }
+        self.has_stopped_harness = stop.is_some();
     }
 
     /// The processes that `is_root` accepts, and all below them.

@@ -130,8 +130,18 @@ fn silence(job: &Job, desk: &Desk, fault: &Fault, escapes: &[String]) -> String 
         rule.is_some_and(|rule| faults.plan.selects_object(rule, object.as_engine()))
     };
     if let Some(object) = desk.machine.ledger.spared.iter().find(is_selected) {
+        let is_harmless = matches!(
+            fault.effect,
+            Effect::Error { .. }
+                | Effect::Delay { .. }
+                | Effect::Nattch(_)
+                | Effect::NattchLeak(_)
+                | Effect::Stat(_)
+        );
+        let advice =
+            if is_harmless { ", or let the fault reach it with `--fault-existing`" } else { "" };
         return format!(
-            "{} is not the run's, and objects of the machine are left alone. Remove it, or let false answers and errors reach it with `--fault-existing`",
+            "{} is not the run's, and objects of the machine are left alone. Remove it{advice}",
             object.by_name()
         );
     }

@@ -53,6 +53,12 @@ pub fn conclude(
     let escapes = desk.reach.judge(outcome);
     firing::judge(job, desk, completed, &escapes, outcome);
 
+    let spared = &desk.machine.ledger.spared;
+    if !spared.is_empty() && outcome.failures.iter().all(|failure| failure.cause != Cause::Fires) {
+        let names = words::some_of(spared.iter().map(ToString::to_string), 3);
+        outcome.notes.push(format!("no fault was applied to what is not the run's: {names}"));
+    }
+
     for (fault, object, harm) in desk.machine.clobbered() {
         outcome.failures.push(Failure {
             cause: Cause::Clobber,

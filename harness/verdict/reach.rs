@@ -23,8 +23,8 @@ pub struct Reach {
     roots: HashMap<i32, usize>,
     /// Programs that have been started and have not checked in.
     pending: HashMap<i32, Escape>,
-    /// By path and cause, the escapes that are certain.
-    escapes: BTreeMap<(Vec<u8>, Why), Escape>,
+    /// By path, cause and step, the escapes that are certain.
+    escapes: BTreeMap<(Vec<u8>, Why, Option<usize>), Escape>,
     /// A program that ran under seccomp.
     trapped: Option<Vec<u8>>,
 }
@@ -36,6 +36,7 @@ struct Escape {
     why: Why,
     /// The step whose own program it is.
     root_of: Option<usize>,
+    step: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,7 +92,7 @@ impl Reach {
                 .collect();
             dead.into_iter().for_each(|escape| self.keep(escape));
         }
-        self.steps.insert(pid, step);
+        self.steps.insert(pid, step.min(self.job.scenario.steps.len().saturating_sub(1) as u16));
     }
 
     pub fn step_of(&self, pid: i32) -> Option<usize> {
@@ -125,16 +126,14 @@ impl Reach {
             Program::Go => Why::Go,
             Program::Privileged => Why::Privileged,
         };
-        if let Some(earlier) = self
-            .pending
-            .insert(pid, Escape { pid, path, why, root_of: self.roots.get(&pid).copied() })
-        {
+        if let Some(earlier) = self.pending.insert(pid, self.escape(pid, path, why)) {
             self.keep(earlier);
         }
     }
 
     pub fn receive(&mut self, topic: Topic, message: &Message) {
         let (pid, kind) = (message.pid, Program::from_index(message.args.cmd));
+        self.saw(pid, message.step);
         match topic {
             // A dynamic Go program loads the shim, and then makes its calls past it.
             Topic::Hello => match self.pending.remove(&pid) {
@@ -151,23 +150,27 @@ impl Reach {
             Topic::Exec
                 if kind == Program::Go || !self.steps.contains_key(&(message.value as i32)) =>
             {
+                self.saw(message.value as i32, message.step);
                 self.expect(message.value as i32, message.text().into(), kind, 0, false);
             }
             Topic::TooManyMappings => self.escaped(pid, message.exe()[0], Why::TooManyMappings),
             _ => {}
         }
-        self.saw(pid, message.step);
     }
 
     pub fn escaped(&mut self, pid: i32, path: &[u8], why: Why) {
-        self.keep(Escape { pid, path: path.into(), why, root_of: self.roots.get(&pid).copied() });
+        self.keep(self.escape(pid, path.into(), why));
+    }
+
+    fn escape(&self, pid: i32, path: Vec<u8>, why: Why) -> Escape {
+        Escape { pid, path, why, root_of: self.roots.get(&pid).copied(), step: self.step_of(pid) }
     }
 
     fn keep(&mut self, escape: Escape) {
         if escape.root_of.is_some() {
-            self.escapes.insert((escape.path.clone(), escape.why), escape);
+            self.escapes.insert((escape.path.clone(), escape.why, escape.step), escape);
         } else if self.escapes.len() < KEPT {
-            self.escapes.entry((escape.path.clone(), escape.why)).or_insert(escape);
+            self.escapes.entry((escape.path.clone(), escape.why, escape.step)).or_insert(escape);
         }
     }
 
@@ -176,7 +179,14 @@ impl Reach {
     pub fn judge(&mut self, outcome: &mut Outcome) -> Vec<String> {
         std::mem::take(&mut self.pending).into_values().for_each(|escape| self.keep(escape));
         let scenario = self.job.scenario;
-        let has_patterns = |index: usize| !scenario.steps[index].expect.never.is_empty();
+        let forbids_calls = |subject: &usize| {
+            let mut about = scenario
+                .steps
+                .iter()
+                .enumerate()
+                .filter(|(index, step)| super::named_by(step).unwrap_or(*index) == *subject);
+            about.any(|(_, step)| !step.expect.never.is_empty())
+        };
         let concerns = |index: usize| {
             scenario.faults.iter().any(|fault| {
                 fault.selector.steps.is_empty() || fault.selector.steps.contains(&index)
@@ -190,11 +200,12 @@ impl Reach {
                     step.id == scenario.steps[*index].id && matches!(step.ending, Ending::Exited(_))
                 })
             };
-            match (
-                escape.root_of.filter(|index| escape.why != Why::NoCheckIn || exited(index)),
-                escape.why,
-            ) {
-                (Some(index), _) if concerns(index) || has_patterns(index) => {
+            let own = escape.root_of.filter(|index| escape.why != Why::NoCheckIn || exited(index));
+            // `never` says nothing if any of the step's programs went unseen.
+            let unseen =
+                own.or(escape.step.filter(|_| escape.why != Why::NoCheckIn)).filter(forbids_calls);
+            match (own.filter(|index| concerns(*index)).or(unseen), own, escape.why) {
+                (Some(index), ..) => {
                     let expected = "the step's program to be within reach of the faults".into();
                     outcome.failures.push(failure(
                         scenario,
@@ -207,7 +218,7 @@ impl Reach {
                     explanations.push("a step's program was out of reach".into());
                     continue;
                 }
-                (None, Why::NoCheckIn) => {}
+                (_, None, Why::NoCheckIn) => {}
                 _ => outcome.notes.push(escape.describe()),
             }
             explanations.push(escape.describe());

@@ -7,7 +7,7 @@ use super::journal::Journal;
 use crate::outcome::{Cause, Ending, Failure};
 use crate::report::words;
 use crate::run::RunError;
-use crate::scenario::{Action, Exit, Expect, Ready, Scenario, Step, Text};
+use crate::scenario::{Action, Exit, Expect, Ready, Scenario, Step, Text, shell};
 use crate::supervisor::steps::capture::{self, Capture};
 use crate::{text, vocabulary};
 
@@ -107,6 +107,17 @@ fn judge_usual_ending(scenario: &Scenario, observed: &Observed) -> Option<Failur
     ))
 }
 
+/// What a shell means by a status, if that is not a program's own exit.
+fn shell_report(ending: Ending) -> Option<String> {
+    match ending {
+        Ending::Exited(126 | 127) => Some("a command that it cannot run".into()),
+        Ending::Exited(status) if shell::CRASH_SIGNALS.contains(&(status - 128)) => {
+            Some(Ending::Signalled(status - 128).to_string())
+        }
+        _ => None,
+    }
+}
+
 fn judge_ending(scenario: &Scenario, index: usize, observed: &Observed) -> Option<Failure> {
     let expect = Some(&scenario.steps[index].expect).filter(|expect| says_how_it_ends(expect))?;
     let (exit, signals) = (
@@ -114,8 +125,13 @@ fn judge_ending(scenario: &Scenario, index: usize, observed: &Observed) -> Optio
         expect.signal.as_ref().map_or(&[][..], |signals| &signals.value),
     );
     let hangs = expect.hangs.as_ref().is_some_and(|hangs| hangs.value);
+    let is_script =
+        matches!(&scenario.steps[observed.step].action, Action::Run(program) if program.is_script);
+    let report = observed.ending.filter(|_| is_script).and_then(shell_report);
     let holds = match (observed.ending, exit) {
+        (Some(Ending::Exited(status)), _) if is_script && signals.contains(&(status - 128)) => true,
         (Some(Ending::Exited(status)), Some(Exit::OneOf(statuses))) => statuses.contains(&status),
+        _ if report.is_some() => false,
         (Some(Ending::Exited(status)), Some(Exit::Nonzero)) => status != 0,
         (Some(Ending::Exited(_) | Ending::Stopped), Some(Exit::Any)) => true,
         (Some(Ending::Signalled(signal)), _) => {
@@ -147,6 +163,8 @@ fn judge_ending(scenario: &Scenario, index: usize, observed: &Observed) -> Optio
     ];
     let place = places.into_iter().flatten().flatten().next();
     let actual = observed.ending.map_or("still running".into(), |ending| ending.to_string());
+    let actual = report
+        .map_or(actual.clone(), |report| format!("{actual}, by which the shell reports {report}"));
     (!holds).then(|| failure(scenario, index, Cause::Ending, place, wanted.join(" or "), actual))
 }
 

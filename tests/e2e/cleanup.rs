@@ -265,3 +265,23 @@ os.rename('/dev/shm/e2e.folder/a', '/dev/shm/e2e.b')
         assert_eq!(remains(&machine, ""), "", "{backend}");
     }
 }
+
+#[test]
+fn a_file_that_the_run_only_moves_or_links_is_not_its_own() {
+    for (script, place) in [
+        ("mv e2e.a e2e.b", "e2e.b"),
+        ("mkdir e2e.b; touch e2e.b/own; mv e2e.a e2e.b", "e2e.b/e2e.a"),
+        ("ln e2e.a e2e.b; cat e2e.b", "e2e.a"),
+    ] {
+        for backend in ["preload", "seccomp"] {
+            let options = format!(
+                "--isolation none --backend {backend} --fault 'truncate call=open fires=any'"
+            );
+            let line = format!(
+                "echo precious >/dev/shm/e2e.a; shmfault run {options} sh -c 'cd /dev/shm; {script}' >/dev/null
+                cd /dev/shm; cat {place}; find e2e.* -name own; rm -r e2e.*"
+            );
+            Machine::new().shell(&line).exits(0).prints("precious");
+        }
+    }
+}

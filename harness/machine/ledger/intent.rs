@@ -13,8 +13,6 @@ use crate::machine::private_sets::UNCLAIMED_MODE;
 
 /// How long after an intent its call may still create something.
 const WINDOW: Duration = Duration::from_secs(10);
-/// The window also opens a little early, for a file that was made unseen just before it got its name.
-const HEAD_START: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Intent {
@@ -51,7 +49,7 @@ impl Intent {
     /// For a call that the process `pid` is about to make.
     pub fn new(wanted: Wanted, pid: i32) -> Intent {
         let now = stamp_time();
-        Intent { wanted, pids: [pid, process::own_pid()], window: now - HEAD_START..now + WINDOW }
+        Intent { wanted, pids: [pid, process::own_pid()], window: now..now + WINDOW }
     }
 
     /// Also takes an object that was born earlier, but not before `time`.

@@ -9,7 +9,7 @@ mod intent;
 mod owned;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{DirEntryExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -37,6 +37,8 @@ pub struct Ledger {
     kept: Vec<Vec<u8>>,
     claims: HashMap<Owned, Identity>,
     inodes: HashSet<u64>,
+    /// The inodes of other people's files that the run has moved or linked.
+    guests: HashSet<u64>,
     /// By the thread that is making the call.
     intents: HashMap<i32, Vec<Intent>>,
     began: Option<SystemTime>,
@@ -54,6 +56,8 @@ pub struct Ledger {
 enum Line {
     /// Ids and inodes mean something only on this boot and in these namespaces.
     Space(String),
+    Began(SystemTime),
+    Guest(u64),
     Intent(i32, Intent),
     Settled(i32, Intent),
     Claim(Owned, Identity),
@@ -88,6 +92,8 @@ impl Ledger {
     fn apply(&mut self, line: Line) {
         match line {
             Line::Space(_) => {}
+            Line::Began(time) => self.began = Some(time),
+            Line::Guest(inode) => _ = self.guests.insert(inode),
             Line::Intent(tid, intent) => self.intents.entry(tid).or_default().push(intent),
             Line::Settled(tid, intent) => {
                 let open = self.intents.entry(tid).or_default();
@@ -138,7 +144,10 @@ impl Ledger {
         let fresh = self.path.with_extension("new");
         let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&fresh)?;
         let (mut text, mut lines) = (BufWriter::new(file), 0);
-        for line in [Line::Space(space())].into_iter().chain(claims).chain(intents) {
+        let head = [Line::Space(space())].into_iter().chain(self.began.map(Line::Began));
+        for line in
+            head.chain(self.guests.iter().copied().map(Line::Guest)).chain(claims).chain(intents)
+        {
             serde_json::to_writer(&mut text, &line)?;
             lines += 1;
         }
@@ -182,6 +191,12 @@ impl Ledger {
             .any(|slash| self.is_claimed(&Owned::Name(name[..slash].to_vec())))
     }
 
+    /// Whether a file is someone else's, wherever the run has put it.
+    fn is_guest(&self, status: &Metadata) -> bool {
+        let is_older = status.created().is_ok_and(|born| Some(born) < self.began);
+        is_older || self.guests.contains(&status.ino())
+    }
+
     /// Whether `object` exists and is not the run's, or is part of the user's work.
     pub fn is_foreign(&self, object: Object) -> bool {
         if let Object::Name(name) = object {
@@ -189,7 +204,7 @@ impl Ledger {
                 return true;
             }
             if self.is_in_own_folder(name) {
-                return false;
+                return shm_folder::status(name).is_some_and(|status| self.is_guest(&status));
             }
         }
         let is_ours = |owned| {
@@ -244,15 +259,8 @@ impl Ledger {
             made.into_iter().for_each(|owned| self.claim(owned));
         }
         let Some(wanted) = self.wanted_by(asked) else { return };
-        let is_covered =
-            matches!(asked.call.object, Object::Name(name) if self.is_in_own_folder(name));
-        if is_covered || self.is_foreign(asked.call.object) {
-            return;
-        }
-        let mut intent = Intent::new(wanted, asked.pid);
-        // A file that had no name in /dev/shm itself, as one from O_TMPFILE or from a folder of the
-        // run's, gets its first long after its birth.
         let inode = asked.call.args.inode;
+        let is_unknown = asked.call.op == Op::Rename && !self.inodes.contains(&inode);
         let has_name = || {
             fs::read_dir(SHM_FOLDER)
                 .into_iter()
@@ -260,10 +268,24 @@ impl Ledger {
                 .flatten()
                 .any(|entry| entry.ino() == inode)
         };
-        if asked.call.op == Op::Rename && !self.inodes.contains(&inode) && !has_name() {
-            intent = self.since_the_run_began(intent);
+        if is_unknown && !self.guests.contains(&inode) && has_name() {
+            self.write(Line::Guest(inode));
         }
-        self.write(Line::Intent(asked.tid, intent));
+        let is_covered =
+            matches!(asked.call.object, Object::Name(name) if self.is_in_own_folder(name));
+        if is_covered
+            || is_unknown && self.guests.contains(&inode)
+            || self.is_foreign(asked.call.object)
+        {
+            return;
+        }
+        // A file that had no name in /dev/shm itself, as one from O_TMPFILE or from a folder of the
+        // run's, gets its first long after its birth.
+        let intent = Intent::new(wanted, asked.pid);
+        self.write(Line::Intent(
+            asked.tid,
+            if is_unknown { self.since_the_run_began(intent) } else { intent },
+        ));
     }
 
     fn since_the_run_began(&self, intent: Intent) -> Intent {
@@ -359,7 +381,18 @@ impl Ledger {
         let objects = if self.isolated { Vec::new() } else { self.objects() };
         objects
             .iter()
-            .filter_map(|owned| Some((owned.describe()?, owned.remove().err()?)))
+            .filter_map(|owned| Some((owned.describe()?, self.remove(owned).err()?)))
             .collect()
+    }
+
+    /// Removes one. Other people's files that lie in a folder stay, and the folder with them.
+    pub fn remove(&self, owned: &Owned) -> io::Result<()> {
+        match owned {
+            Owned::Name(name) => {
+                shm_folder::remove(name, &|status| !self.isolated && self.is_guest(status))
+            }
+            Owned::Segment(id) => system_v::remove_segment(*id),
+            Owned::Semaphores(id) => system_v::remove_semaphores(*id),
+        }
     }
 }

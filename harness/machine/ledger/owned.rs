@@ -1,7 +1,6 @@
 //! A file, segment or semaphore set, as the ledger knows it.
 
 use std::fs::Metadata;
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::time::SystemTime;
 
@@ -57,7 +56,11 @@ impl Owned {
     pub fn describe(&self) -> Option<Leftover> {
         let (object, size) = match *self {
             Owned::Name(ref name) => {
-                (outcome::Object::Name(name.clone()), shm_folder::status(name)?.len())
+                let status = shm_folder::status(name)?;
+                (
+                    outcome::Object::Name(name.clone()),
+                    if status.is_dir() { 0 } else { status.len() },
+                )
             }
             Owned::Segment(id) => {
                 let status = system_v::segment(id)?;
@@ -72,13 +75,5 @@ impl Owned {
             }
         };
         Some(Leftover { object, size, planted: false })
-    }
-
-    pub fn remove(&self) -> io::Result<()> {
-        match self {
-            Owned::Name(name) => shm_folder::remove(name),
-            Owned::Segment(id) => system_v::remove_segment(*id),
-            Owned::Semaphores(id) => system_v::remove_semaphores(*id),
-        }
     }
 }

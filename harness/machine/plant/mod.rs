@@ -205,7 +205,7 @@ impl Machine {
             return None;
         }
         self.plants.strangers.retain(|stranger| stranger.owned != *owned);
-        owned.remove().ok()?;
+        self.ledger.remove(owned).ok()?;
         self.plant(fault, spec, asked.call.object, wanted)?;
         Owned::find(asked.call.object)
     }
@@ -282,7 +282,9 @@ impl Machine {
                 let file = self.ledger.create(wanted, || shm_folder::create(name, mode))?;
                 file.set_len(size)?;
                 bytes.write(size, true, seed, |bytes, offset| file.write_all_at(bytes, offset))?;
-                self.budget.iter_mut().for_each(|budget| budget.include(&file));
+                if self.budget.as_mut().is_some_and(|budget| !budget.include(&file)) {
+                    return Err(io::Error::from_raw_os_error(libc::ENOSPC));
+                }
                 Ok((owned, Hold::File(file)))
             }
             Object::Segment { key, .. } => {

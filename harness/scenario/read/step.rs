@@ -119,6 +119,7 @@ fn program(run: &Many, table: &StepTable, source: &Source) -> Result<Program, Fl
     let background = table.background.read(number::switch)?.unwrap_or(false);
     Ok(Program {
         argv: words.map(|word| word.map(OsString::from)).collect::<Result<_, _>>()?,
+        is_script: !run.is_list,
         env: environment(table.env.as_ref().map(|env| &env.value))?,
         cwd: table.cwd.as_ref().map(Word::without_nul).transpose()?.map(Into::into),
         stdin: table.stdin.as_ref().map(|word| word.text().into()),

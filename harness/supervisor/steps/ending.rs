@@ -49,7 +49,12 @@ impl Steps<'_> {
             self.belongs_to(step),
             matches!(signal, SIGTERM | SIGINT | SIGQUIT) || signals::would_end(pid, signal),
         );
-        if signal == SIGKILL {
+        if has_ended && Tree::members(&belongs).is_empty() {
+            let id = crate::text::line(&self.job.scenario.steps[step].id);
+            self.outcome
+                .notes
+                .push(format!("step {id} had already ended, so there was nothing to kill"));
+        } else if signal == SIGKILL {
             self.tree.kill(belongs);
             self.take_endings();
         } else if has_ended {
@@ -85,6 +90,18 @@ impl Steps<'_> {
             self.tree.kill(belongs);
         }
         Ok(())
+    }
+
+    /// A background step has not hung until it has outlasted its timeout.
+    pub(super) fn await_expected_hangs(&mut self) -> Result<(), RunError> {
+        let must_hang = |step: &usize| {
+            let expect = &self.job.scenario.steps[*step].expect;
+            expect.hangs.as_ref().is_some_and(|hangs| hangs.value) && expect.exit.is_none()
+        };
+        let is_going_well = self.outcome.failures.is_empty();
+        let steps: Vec<_> =
+            self.running.keys().copied().filter(|step| is_going_well && must_hang(step)).collect();
+        steps.into_iter().try_for_each(|step| self.await_end(step, step))
     }
 
     /// A program may leave a helper that tidies up once it has gone, as Python's resource tracker

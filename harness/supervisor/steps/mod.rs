@@ -99,6 +99,7 @@ impl<'a> Steps<'a> {
                 }
             }
         }
+        self.await_expected_hangs()?;
         self.let_helpers_finish().map(|()| true)
     }
 
@@ -187,6 +188,11 @@ impl<'a> Steps<'a> {
             let ready = self.tree.wait(&pipes, left.into_iter().chain(interval).min())?;
             for pipe in (0..ready.len()).rev().filter(|pipe| ready[*pipe]) {
                 self.read(pipe);
+            }
+            if self.job.options.transparent {
+                self.running
+                    .values()
+                    .for_each(|running| self.tree.mirror_stop(running.pid, self.inheritance.group));
             }
             for signal in std::mem::take(&mut self.tree.passed_signals) {
                 self.take_endings();

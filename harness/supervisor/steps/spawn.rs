@@ -17,7 +17,7 @@ use shmfault_shim::text::Text;
 use super::child::{Child, Inheritance, Stage};
 use crate::kernel::process;
 use crate::run::job::{Job, User};
-use crate::scenario::Program;
+use crate::scenario::{Program, shell};
 
 const SCRATCH_VARIABLE: &str = "SHMFAULT_TMP";
 
@@ -125,7 +125,12 @@ pub fn start(
 ) -> Result<Started, NotStarted> {
     let user = program.user.as_deref().and_then(|name| job.users.get(name));
     let (mut environment, folder) = (Environment::of(job, program, user), folder_of(job, program));
-    let argv: Vec<OsString> = program.argv.iter().map(|word| expand(job, word)).collect();
+    let mut argv: Vec<OsString> = program.argv.iter().map(|word| expand(job, word)).collect();
+    if let (true, Some(script), Some(given)) =
+        (program.is_script, argv.last_mut(), program.argv.last())
+    {
+        *script = shell::without_needless_shell(&given.to_string_lossy()).into();
+    }
     let running = format!("run {}", crate::text::line(argv[0].as_bytes()));
     let path = find(&argv[0], environment.get("PATH"), &folder)
         .map_err(|errno| NotStarted(errno, running.clone()))?;

@@ -175,6 +175,11 @@ fn attach(variable: &[u8]) -> Option<()> {
     };
     let _ = sys::close(file);
     mapped.ok()?;
+    // Or the first touch of a slot would read in all the holes around it.
+    // SAFETY: it is only advice.
+    let _ = unsafe {
+        sys::call(SYS_madvise, [address + live, size_of::<Region>() - live, MADV_RANDOM as usize])
+    };
 
     // SAFETY: the kernel gives every program AT_EXECFN, as a C string.
     let started_as = unsafe { core::ffi::CStr::from_ptr(getauxval(AT_EXECFN) as _) }.to_bytes();
