@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
 /// A process and its parent.
@@ -85,11 +86,16 @@ impl Status {
     }
 }
 
+/// A field of a `stat` file, counted from the one after the name, which may hold anything.
+fn stat_field(path: impl AsRef<Path>, index: usize) -> Option<String> {
+    let stat = fs::read(path).ok()?;
+    let after_name = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
+    after_name.split_whitespace().nth(index).map(String::from)
+}
+
 /// When a process or thread began, since boot.
 pub fn start_time(id: i32) -> Option<Duration> {
-    let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
-    let after_name = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
-    let ticks: u64 = after_name.split_whitespace().nth(19)?.parse().ok()?;
+    let ticks: u64 = stat_field(format!("/proc/{id}/stat"), 19)?.parse().ok()?;
     Some(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()))
 }
 
@@ -104,8 +110,7 @@ pub fn variable(pid: i32, name: &str) -> Option<Vec<u8>> {
 /// Whether any thread of a process is running or about to.
 pub fn is_busy(pid: i32) -> bool {
     let is_running = |thread: fs::DirEntry| {
-        let stat = fs::read(thread.path().join("stat")).unwrap_or_default();
-        matches!(memchr::memrchr(b')', &stat).and_then(|end| stat.get(end + 2)), Some(b'R' | b'D'))
+        matches!(stat_field(thread.path().join("stat"), 0).as_deref(), Some("R" | "D"))
     };
     fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten().any(is_running)
 }

@@ -181,13 +181,7 @@ impl Machine {
     pub(super) fn accounting_text(&mut self, asked: Asked, path: &[u8]) -> Reading {
         let file = File::at(path)?;
         let is_in_scope = |fault: &crate::scenario::Fault| matches!(&fault.effect, Effect::Cpu(cpu) if cpu.scopes.contains(&file.scope()));
-        let is_outsider = |id: i32| {
-            let pid = process::Status::of(id).and_then(|status| status.numbers("Tgid", 10).next());
-            pid.is_none_or(|pid| {
-                pid as i32 != asked.pid
-                    && !process::descendants().iter().any(|ours| ours.pid == pid as i32)
-            })
-        };
+        let is_outsider = |id| process::Status::of(id).is_none_or(|status| !status.is_descendant());
         if !self.faults.all.iter().any(is_in_scope)
             || matches!(file, File::Task(who) if is_outsider(id_of(who)))
         {

@@ -1,5 +1,8 @@
 //! Globs and keys, as selectors and call patterns give them.
 
+use shmfault_engine::call::{FOLDER_NAME, SEMAPHORE_PREFIX};
+use shmfault_engine::glob;
+
 use super::{Glob, Key};
 use crate::vocabulary::number;
 
@@ -8,7 +11,7 @@ const MAX_PATH: usize = 1024;
 
 impl Glob {
     /// A glob on the names under /dev/shm. The folder itself is `.`.
-    pub(super) fn name(word: &str) -> Result<Glob, String> {
+    pub(crate) fn name(word: &str) -> Result<Glob, String> {
         let (negated, name) = negation(word);
         let name = match inside_dev_shm(name) {
             Some("") => ".",
@@ -41,6 +44,10 @@ impl Glob {
         Glob::checked(negated, name, MAX_NAME)
     }
 
+    pub(crate) fn has_name(&self, name: &[u8]) -> bool {
+        has_name(self.pattern.as_bytes(), self.negated, name)
+    }
+
     fn checked(negated: bool, pattern: &str, limit: usize) -> Result<Glob, String> {
         if pattern.is_empty() || pattern.contains('\0') {
             return Err("a glob that is empty or holds NUL matches nothing".into());
@@ -56,6 +63,15 @@ impl Key {
     pub(super) fn parse(word: &str) -> Result<Key, String> {
         if word == "*" { Ok(Key::Any) } else { number::key(word).map(Key::Is) }
     }
+}
+
+/// A POSIX semaphore goes by its file's name and by its own. Only `.` matches the folder.
+pub(super) fn has_name(pattern: &[u8], negated: bool, name: &[u8]) -> bool {
+    if name == FOLDER_NAME {
+        return pattern == FOLDER_NAME && !negated;
+    }
+    let mut names = [name].into_iter().chain(name.strip_prefix(SEMAPHORE_PREFIX));
+    names.any(|name| glob::matches(pattern, name)) != negated
 }
 
 fn negation(word: &str) -> (bool, &str) {

@@ -211,12 +211,7 @@ impl ByteGlob {
         glob::matches(&self.pattern, text) != self.negated
     }
 
-    /// A POSIX semaphore goes by its file's name and by its own. Only `.` matches the folder.
     fn has_name(&self, name: &[u8]) -> bool {
-        if name == b"." {
-            return self.pattern == b"." && !self.negated;
-        }
-        let mut names = [name].into_iter().chain(name.strip_prefix(b"sem."));
-        names.any(|name| glob::matches(&self.pattern, name)) != self.negated
+        super::glob::has_name(&self.pattern, self.negated, name)
     }
 }

@@ -9,7 +9,7 @@ use shmfault_engine::call::Layout;
 use shmfault_engine::mail::Message;
 use shmfault_engine::op::Ops;
 
-use super::{failure, named_by};
+use super::{failure, subject_of};
 use crate::kernel::view_as;
 use crate::machine::Asked;
 use crate::outcome::{Call, Cause, Failure, Object};
@@ -62,7 +62,7 @@ impl Journal {
                 matched: Vec::new(),
                 forbidden: vec![None; step.expect.never.len()],
             };
-            watches.entry(named_by(step).unwrap_or(index)).or_default().push(watch);
+            watches.entry(subject_of(job.scenario, index)).or_default().push(watch);
         }
         let (recent, last_faulted, variety) = Default::default();
         Journal {
@@ -224,8 +224,7 @@ impl Journal {
 
     /// Judges the `calls` and `never` of the step `index`.
     pub fn judge_calls(&self, scenario: &Scenario, index: usize) -> Vec<Failure> {
-        let (expect, subject) =
-            (&scenario.steps[index].expect, named_by(&scenario.steps[index]).unwrap_or(index));
+        let (expect, subject) = (&scenario.steps[index].expect, subject_of(scenario, index));
         let Some(watch) =
             self.watches.get(&subject).into_iter().flatten().find(|watch| watch.step == index)
         else {

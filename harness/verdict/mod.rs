@@ -6,7 +6,7 @@ pub mod places;
 pub mod reach;
 mod step;
 
-pub use step::{Observed, describe_readiness, judge_step, named_by, texts_about};
+pub use step::{Observed, describe_readiness, judge_step, steps_about, subject_of, texts_about};
 
 use crate::outcome::{Cause, Failure, Outcome};
 use crate::report::words;
@@ -25,7 +25,7 @@ pub fn failure(
     actual: String,
 ) -> Failure {
     let step = &scenario.steps[index];
-    let subject = &scenario.steps[named_by(step).unwrap_or(index)];
+    let subject = &scenario.steps[subject_of(scenario, index)];
     Failure {
         cause,
         place: place.or(step.place.as_ref()).cloned(),

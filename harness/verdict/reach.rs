@@ -180,12 +180,7 @@ impl Reach {
         std::mem::take(&mut self.pending).into_values().for_each(|escape| self.keep(escape));
         let scenario = self.job.scenario;
         let forbids_calls = |subject: &usize| {
-            let mut about = scenario
-                .steps
-                .iter()
-                .enumerate()
-                .filter(|(index, step)| super::named_by(step).unwrap_or(*index) == *subject);
-            about.any(|(_, step)| !step.expect.never.is_empty())
+            super::steps_about(scenario, *subject).any(|(_, step)| !step.expect.never.is_empty())
         };
         let concerns = |index: usize| {
             scenario.faults.iter().any(|fault| {

@@ -25,23 +25,23 @@ pub struct Observed<'a> {
     pub journal: &'a Journal,
 }
 
-/// The step that a `kill` or a `wait` is about.
-pub fn named_by(step: &Step) -> Option<usize> {
-    match step.action {
-        Action::Run(_) => None,
-        Action::Kill { step, .. } | Action::Wait { step } => Some(step),
+/// The step whose program the step `index` is about: its own, or the one that it kills or waits for.
+pub fn subject_of(scenario: &Scenario, index: usize) -> usize {
+    match scenario.steps[index].action {
+        Action::Run(_) => index,
+        Action::Kill { step, .. } | Action::Wait { step } => step,
     }
+}
+
+/// The steps that are about the program of `subject`, with their indexes.
+pub fn steps_about(scenario: &Scenario, subject: usize) -> impl Iterator<Item = (usize, &Step)> {
+    let from_there = scenario.steps.iter().enumerate().skip(subject);
+    from_there.filter(move |(index, _)| subject_of(scenario, *index) == subject)
 }
 
 /// Everything that any step demands of the output of `subject`, by stream.
 pub fn texts_about(scenario: &Scenario, subject: usize) -> impl Iterator<Item = (usize, &Text)> {
-    let about = scenario
-        .steps
-        .iter()
-        .enumerate()
-        .skip(subject)
-        .filter(move |(index, step)| named_by(step).unwrap_or(*index) == subject);
-    let streams = about
+    let streams = steps_about(scenario, subject)
         .flat_map(|(_, step)| [&step.expect.stdout, &step.expect.stderr].into_iter().enumerate());
     streams.flat_map(|(stream, texts)| texts.iter().map(move |text| (stream, &text.value)))
 }

@@ -276,9 +276,8 @@ impl<'a> Steps<'a> {
             is_due,
             &mut observed,
         )?);
-        let is_named_later = self.job.scenario.steps[index + 1..]
-            .iter()
-            .any(|later| verdict::named_by(later) == Some(step));
+        let is_named_later =
+            verdict::steps_about(self.job.scenario, step).any(|(later, _)| later > index);
         if running.is_judged && !is_named_later {
             self.close_streams(step);
         }

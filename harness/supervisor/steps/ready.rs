@@ -1,12 +1,10 @@
 //! Waits until a background step is ready.
 
-use shmfault_engine::glob;
-
 use super::{LOOK_INTERVAL, Steps, spawn};
 use crate::kernel::{shm_folder, system_v};
 use crate::outcome::{Cause, Ending};
 use crate::run::RunError;
-use crate::scenario::{Program, Ready};
+use crate::scenario::{Glob, Program, Ready};
 use crate::supervisor::tree::Tree;
 use crate::{verdict, vocabulary};
 
@@ -72,18 +70,12 @@ impl Steps<'_> {
                 || system_v::semaphores_by_key(key)
                     .is_some_and(|id| is_ours(Object::Semaphores { key, id }))
         };
-        let (pattern, negated) =
-            object.strip_prefix('!').map_or((object, false), |pattern| (pattern, true));
-        let matches = |name: &[u8]| {
-            [Some(name), name.strip_prefix(b"sem.")]
-                .into_iter()
-                .flatten()
-                .any(|name| glob::matches(pattern.as_bytes(), name))
-        };
+        let glob = Glob::name(object);
+        let matches = |name: &[u8]| glob.as_ref().is_ok_and(|glob| glob.has_name(name));
         vocabulary::number::key(object).is_ok_and(has_key)
-            || shm_folder::names().iter().any(|name| {
-                matches(name) != negated && !desk.machine.ledger.is_foreign(Object::Name(name))
-            })
+            || shm_folder::names()
+                .iter()
+                .any(|name| matches(name) && !desk.machine.ledger.is_foreign(Object::Name(name)))
     }
 }
 
