@@ -11,6 +11,7 @@ pub const FOLDER_NAME: &[u8] = b".";
 pub const SEMAPHORE_PREFIX: &[u8] = b"sem.";
 
 pub const SHM_STAT: i32 = 13;
+pub const SHM_INFO: i32 = 14;
 pub const SHM_STAT_ANY: i32 = 15;
 
 #[derive(Clone, Copy, Debug)]
@@ -148,6 +149,11 @@ impl Object<'_> {
             Object::None | Object::Anonymous | Object::Path(_) => 0,
         };
         hash | 1
+    }
+
+    /// Whether its key is `IPC_PRIVATE`, which no lookup finds.
+    pub fn is_private(&self) -> bool {
+        matches!(*self, Object::Segment { key, .. } | Object::Semaphores { key, .. } if key == libc::IPC_PRIVATE)
     }
 
     /// Whether it is a thing that some program created, and so may belong to someone else.

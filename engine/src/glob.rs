@@ -1,6 +1,8 @@
 //! Shell-style patterns over bytes: `*`, `?`, `[a-z]`, `[!a-z]`, and `\` to quote the next byte.
 //! Glob crates allocate, which a hook may not.
 
+use crate::call::{FOLDER_NAME, SEMAPHORE_PREFIX};
+
 /// Whether all of `text` matches. `*` also matches `/`. Time is at most the product of the lengths.
 pub fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
     // Only the latest star needs another try: it can absorb whatever an earlier one could.
@@ -25,6 +27,23 @@ pub fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
         (pattern, text) = (after_star, shorter);
         retry = Some((after_star, shorter));
     }
+}
+
+/// Whether a selector's glob takes the object `name`. Only `.` takes /dev/shm itself, and a named
+/// semaphore answers to the name that its program gave it, too.
+pub fn selects_name(pattern: &[u8], negated: bool, name: &[u8]) -> bool {
+    selects_name_after(pattern, 0, negated, name)
+}
+
+/// Like [`selects_name`], given the [`literal_len`].
+#[inline(always)]
+pub fn selects_name_after(pattern: &[u8], literal_len: usize, negated: bool, name: &[u8]) -> bool {
+    if let [b'.'] = name {
+        return !negated && pattern == FOLDER_NAME;
+    }
+    let is_match = matches_after(pattern, literal_len, name)
+        || name.strip_prefix(SEMAPHORE_PREFIX).is_some_and(|own| matches(pattern, own));
+    is_match != negated
 }
 
 /// Whether `pattern` has no special byte, so that it matches only itself.

@@ -1,6 +1,6 @@
 //! A run's rules, compiled by the supervisor. Targets map the plan read-only.
 
-use crate::call::{Call, Caller, FOLDER_NAME, Object, SEMAPHORE_PREFIX};
+use crate::call::{Call, Caller, Object};
 use crate::glob;
 use crate::op::{Op, Ops};
 use crate::trigger::When;
@@ -239,28 +239,14 @@ impl Plan {
 
     #[inline(always)]
     fn selects_name(&self, pattern: &Pattern, name: &[u8]) -> bool {
-        if let [b'.'] = name {
-            return pattern.negated == 0 && self.text(pattern.text) == FOLDER_NAME;
-        }
-        // A named semaphore answers to the name that its program gave it, too.
-        let matches = self.matches(pattern, name)
-            || name
-                .strip_prefix(SEMAPHORE_PREFIX)
-                .is_some_and(|own| self.matches_any(pattern, &[own]));
-        matches != (pattern.negated != 0)
-    }
-
-    fn holds(&self, pattern: &Pattern, spellings: &[&[u8]]) -> bool {
-        self.matches_any(pattern, spellings) != (pattern.negated != 0)
+        let (text, literal_len) = (self.text(pattern.text), pattern.literal_len.into());
+        glob::selects_name_after(text, literal_len, pattern.negated != 0, name)
     }
 
     #[inline(never)]
-    fn matches_any(&self, pattern: &Pattern, spellings: &[&[u8]]) -> bool {
-        spellings.iter().any(|spelling| self.matches(pattern, spelling))
-    }
-
-    #[inline(always)]
-    fn matches(&self, pattern: &Pattern, text: &[u8]) -> bool {
-        glob::matches_after(self.text(pattern.text), pattern.literal_len.into(), text)
+    fn holds(&self, pattern: &Pattern, spellings: &[&[u8]]) -> bool {
+        let (text, literal_len) = (self.text(pattern.text), pattern.literal_len.into());
+        spellings.iter().any(|spelling| glob::matches_after(text, literal_len, spelling))
+            != (pattern.negated != 0)
     }
 }

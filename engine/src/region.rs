@@ -67,6 +67,12 @@ impl Tally {
         fires
     }
 
+    /// How many calls `rule` has selected, given how often it has fired.
+    pub fn selected(&self, rule: &Rule, fired: u64) -> u64 {
+        let uncounted = if rule.conditional == 0 { fired } else { 0 };
+        self.matched.load(Relaxed).saturating_add(uncounted).max(fired)
+    }
+
     #[inline(always)]
     pub fn is_enabled(&self) -> bool {
         self.disabled.load(Relaxed) == 0

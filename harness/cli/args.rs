@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, ValueHint};
 use rustix::fs::{OFlags, fcntl_setfl};
+use shmfault::scenario::is_toml;
+use shmfault::vocabulary::number::MAX_DURATION;
 use shmfault::{Backend, Isolation, Options, Scenario};
 
 use crate::exit::Stop;
-
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 // How each run is set up.
 #[derive(Args)]
@@ -80,6 +80,16 @@ impl RunArgs {
     }
 }
 
+/// What `--jobs` asks for, or else the number of cores.
+pub fn jobs(given: Option<u16>) -> usize {
+    given.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from)
+}
+
+/// For `Options::tool_folder`.
+pub fn tool_folder() -> Option<PathBuf> {
+    Some(std::env::current_exe().ok()?.parent()?.into())
+}
+
 /// Says that `--isolation auto` found no namespaces.
 pub fn fallback_notice(refusal: &str) -> String {
     format!("no namespaces ({refusal}); using the machine's own System V space and /dev/shm")
@@ -89,7 +99,7 @@ pub fn fallback_notice(refusal: &str) -> String {
 pub fn timeout(text: &str) -> Result<Duration, String> {
     let unit = if text.ends_with(|c: char| c.is_ascii_digit()) { "s" } else { "" };
     match humantime::parse_duration(&(text.to_owned() + unit)) {
-        Ok(time) if time.is_zero() || time > LONGEST_TIMEOUT => {
+        Ok(time) if time.is_zero() || time > MAX_DURATION => {
             Err("expected more than zero and at most 365d".into())
         }
         parsed => parsed.map_err(|why| format!("expected a duration such as 10s: {why}")),
@@ -149,7 +159,7 @@ pub fn create(option: &str, path: &Path) -> Result<File, Stop> {
         Stop::usage(format!("{option}: cannot write {}: {why}", path.display()))
     };
     // In `--junit a.toml b.toml` the user has left out the report's name.
-    if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml")) {
+    if is_toml(path) {
         return Err(refuse(&"that is the name of a scenario file"));
     }
     File::create(path).map_err(|error| refuse(&error))

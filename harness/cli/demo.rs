@@ -6,7 +6,7 @@ use clap::Args;
 use shmfault::outcome::Ending;
 use shmfault::report::style::{BAD, BOLD, DIM, GOOD, NOTABLE};
 use shmfault::report::{self, words};
-use shmfault::run::{self, RunError, interrupt};
+use shmfault::run::{self, interrupt};
 use shmfault::scenario::Action;
 use shmfault::{Outcome, Scenario, text};
 
@@ -75,7 +75,7 @@ impl Demo {
             ))?;
             for (path, text) in scenarios {
                 let scenario = load(path, text)?;
-                let outcome = run::execute(&scenario, &self.setup.options()).map_err(stop)?;
+                let outcome = run::execute(&scenario, &self.setup.options())?;
                 console::print_styled(&show(&scenario, &outcome))?;
                 (runs, failures) = (runs + 1, failures + u64::from(!outcome.passed()));
             }
@@ -88,16 +88,6 @@ impl Demo {
         console::print_styled(&format!(
             "\n{GOOD}All {runs} runs went as expected{GOOD:#}, and left nothing behind. Now try your own program:\n{NEXT}"
         ))
-    }
-}
-
-fn stop(error: RunError) -> Stop {
-    match error {
-        RunError::Usage(message) => Stop::usage(message),
-        RunError::Tool(message) => Stop::tool(message),
-        RunError::Interrupted => {
-            Stop::said(interrupt::caught().map_or(exit::TOOL, exit::signalled))
-        }
     }
 }
 

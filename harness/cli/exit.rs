@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use shmfault::run::{RunError, interrupt};
+
 pub const FAILED: i32 = 1;
 pub const USAGE: i32 = 2;
 pub const TOOL: i32 = 3;
@@ -39,5 +41,15 @@ impl Stop {
     /// The cause has been printed already.
     pub fn said(status: i32) -> Stop {
         Stop { status, message: None }
+    }
+}
+
+impl From<RunError> for Stop {
+    fn from(error: RunError) -> Stop {
+        match (error, interrupt::caught()) {
+            (_, Some(signal)) => Stop::said(signalled(signal)),
+            (RunError::Usage(why), _) => Stop::usage(why),
+            (error, _) => Stop::tool(error),
+        }
     }
 }

@@ -1,17 +1,16 @@
 //! `shmfault explore`.
 
 use std::ffi::OsString;
-use std::io::{ErrorKind, Write};
-use std::num::NonZero;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, ValueEnum, ValueHint, value_parser};
-use indicatif::{ProgressBar, ProgressStyle};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use shmfault::explore::{Accepted, Exploration, OutFolder, Subject, Survey, report};
-use shmfault::report::{github, words};
-use shmfault::run::{RunError, interrupt};
+use shmfault::report::{github, progress_bar, words};
+use shmfault::run::interrupt;
+use shmfault::scenario::is_toml;
 use shmfault::suite::Shard;
 use shmfault::{Options, Scenario};
 
@@ -81,8 +80,7 @@ impl Explore {
         let out = self.out.as_deref().map(prepare).transpose()?;
         let subject = self.subject(out.as_ref().map_or(Path::new("."), OutFolder::path))?;
         let page = self.html.as_deref().map(|path| args::create("--html", path)).transpose()?;
-        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
-        let (jobs, notice) = self.setup.pace(self.jobs.map_or_else(cores, usize::from))?;
+        let (jobs, notice) = self.setup.pace(args::jobs(self.jobs))?;
         console::say(&notice.unwrap_or_default());
 
         // Many trials are meant to crash, and must not fill the user's folder with cores.
@@ -116,13 +114,11 @@ impl Explore {
     }
 
     fn subject(&self, home: &Path) -> Result<Subject, Stop> {
-        let is_toml =
-            |path: &&Path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml"));
         let lone_word = self.command.first().filter(|_| self.command.len() == 1).map(Path::new);
         let profiles = &self.profiles.profiles;
-        match self.scenario.as_deref().or(lone_word.filter(is_toml)) {
+        match self.scenario.as_deref().or(lone_word.filter(|word| is_toml(word))) {
             Some(file) => Subject::scenario(file, profiles, home).map_err(|invalid| {
-                let hint = if is_toml(&file) { "" } else { "\nA command goes after `--`" };
+                let hint = if is_toml(file) { "" } else { "\nA command goes after `--`" };
                 Stop::usage(format!("{invalid}{hint}"))
             }),
             None => Subject::command(&self.command, profiles, home).map_err(Stop::usage),
@@ -130,13 +126,10 @@ impl Explore {
     }
 
     fn explore(&self, subject: Subject, jobs: usize) -> Result<Exploration, Stop> {
-        let template = " Exploring [{elapsed:>8}] [{bar:20}] {pos}/{len} {wide_msg}";
-        let style = ProgressStyle::with_template(template).expect("the template is valid");
-        let bar = ProgressBar::new(1).with_style(style.progress_chars("=> "));
+        let bar = progress_bar("Exploring");
         bar.set_message("running it without faults");
         bar.enable_steady_tick(Duration::from_millis(250));
-        let exe = std::env::current_exe().ok();
-        let tool_folder = exe.as_deref().and_then(Path::parent).map(Path::to_owned);
+        let tool_folder = args::tool_folder();
         let survey = Survey::take(subject, Options { tool_folder, ..self.setup.options() }, jobs);
         let exploration = survey.map(|survey| {
             let mut exploration = Exploration::plan(survey, self.shard);
@@ -148,23 +141,13 @@ impl Explore {
             exploration
         });
         bar.finish_and_clear();
-        exploration.map_err(|error| match (error, interrupt::caught()) {
-            (_, Some(signal)) => Stop::said(exit::signalled(signal)),
-            (RunError::Usage(why), _) => Stop::usage(why),
-            (error, _) => Stop::tool(error),
-        })
+        Ok(exploration?)
     }
 
     fn print(&self, exploration: &Exploration) -> Exit {
         if let Format::Json = self.format {
             return console::print(report::json(exploration));
         }
-        let report = github::defuse(report::human(exploration, self.out.as_deref()));
-        match anstream::stdout().write_all(report.as_bytes()) {
-            Err(why) if why.kind() != ErrorKind::BrokenPipe => {
-                Err(Stop::tool(format!("cannot write to standard output: {why}")))
-            }
-            _ => Ok(0),
-        }
+        console::print_styled(&github::defuse(report::human(exploration, self.out.as_deref())))
     }
 }

@@ -22,7 +22,7 @@ pub struct Init {
 
 impl Init {
     pub fn execute(mut self) -> Exit {
-        if !self.path.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml")) {
+        if !shmfault::scenario::is_toml(&self.path) {
             self.path.push("example.toml");
         }
         let shown = text::line(self.path.as_os_str().as_encoded_bytes());

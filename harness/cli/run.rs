@@ -44,7 +44,7 @@ impl Run {
         self.faults.iter().try_for_each(|words| scenario.add_fault(words)).map_err(Stop::usage)?;
         let options =
             Options { transparent: true, trace: self.trace.open()?, ..self.setup.options() };
-        let mut outcome = run::execute(&scenario, &options).map_err(Stop::tool)?;
+        let mut outcome = run::execute(&scenario, &options)?;
 
         let step = outcome.steps.first();
         let ending = step.ok_or_else(|| Stop::tool(report::describe(&outcome)))?.ending;

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum, ValueHint, value_parser};
@@ -77,17 +76,14 @@ enum Format {
 impl Test {
     pub fn execute(mut self) -> Exit {
         let suite = self.suite()?;
-        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
         let runs = suite.len().saturating_mul(self.repeat as usize);
-        let (jobs, notice) =
-            self.setup.pace(self.jobs.map_or_else(cores, usize::from).min(runs))?;
+        let (jobs, notice) = self.setup.pace(args::jobs(self.jobs).min(runs))?;
         let reporters = self.reporters()?;
-        let exe = std::env::current_exe().ok();
         let plan = Plan {
             options: Options {
                 trace: self.trace.open()?,
                 keep_calls: if self.html.is_some() { Html::<File>::CALLS_WANTED } else { 0 },
-                tool_folder: exe.as_deref().and_then(Path::parent).map(Path::to_owned),
+                tool_folder: args::tool_folder(),
                 ..self.setup.options()
             },
             jobs,

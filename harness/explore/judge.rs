@@ -9,7 +9,7 @@ use crate::outcome::{Cause, Ending, StepOutcome};
 use crate::report::words;
 use crate::scenario::shell::CRASH_SIGNALS;
 use crate::vocabulary::{errno_name, signal_name};
-use crate::{Outcome, text};
+use crate::{Outcome, text, verdict};
 
 /// How a trial went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -161,7 +161,7 @@ pub fn judge(survey: &Survey, trial: &Trial, outcome: &Outcome) -> Judgement {
         return conclude(Verdict::Unreached, None, String::new());
     }
     if let Some(failure) = outcome.failures.iter().find(|failure| failure.cause == Cause::Clobber) {
-        let object = failure.expected.split(", which").next().unwrap_or_default();
+        let object = failure.expected.trim_end_matches(verdict::LEFT_ALONE);
         let harm = failure.actual.trim_start_matches("it ");
         return conclude(Verdict::Clobber, target, format!("a live stranger's {object} {harm}"));
     }

@@ -14,11 +14,12 @@ pub mod report;
 mod script;
 mod subject;
 mod survey;
+mod tables;
 mod trials;
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use self::findings::Proof;
@@ -30,6 +31,7 @@ pub use self::subject::Subject;
 pub use self::survey::Survey;
 use self::trials::{Method, Trial};
 use crate::Options;
+use crate::kernel::thread::lock;
 use crate::run::{RunError, interrupt};
 use crate::suite::{Shard, pool};
 
@@ -160,8 +162,4 @@ impl Exploration {
         }
         Ok(Err(verdict))
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

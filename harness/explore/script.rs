@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::judge::{Judgement, Verdict};
-use super::subject::{Script, Table};
 use super::survey::Survey;
+use super::tables::{Script, Table};
 use super::trials::{Method, Trial};
 use crate::outcome::Ending;
 use crate::report::words;

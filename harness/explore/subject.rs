@@ -1,88 +1,17 @@
-//! What is explored, as the tables of a scenario file that can be varied and written out again.
+//! What is explored: a command or a scenario, rewritten to work from the folder of the findings.
 
 use std::ffi::OsString;
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::tables::{Script, Table, flatten, inline, items, list};
 use crate::report::words;
-use crate::scenario::{Action, Invalid, PROFILES};
+use crate::scenario::{Action, Invalid, PROFILES, text_of};
 use crate::{Scenario, text};
 
-/// Dotted keys and their values, both in TOML.
-#[derive(Clone, Default)]
-pub(super) struct Table(Vec<(String, String)>);
-
-impl Table {
-    pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.iter().find(|(own, _)| own == key).map(|(_, value)| value.as_str())
-    }
-
-    pub fn set(&mut self, key: &str, toml: impl Display) {
-        match self.0.iter_mut().find(|(own, _)| own == key) {
-            Some((_, value)) => *value = toml.to_string(),
-            None => self.0.push((key.into(), toml.to_string())),
-        }
-    }
-
-    pub fn set_text(&mut self, key: &str, text: &str) {
-        self.set(key, quote(text));
-    }
-
-    /// Removes each of `keys`, and all below it.
-    pub fn remove(&mut self, keys: &[&str]) {
-        let is_below = |own: &str, key: &&str| {
-            own.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-        };
-        self.0.retain(|(own, _)| !keys.iter().any(|key| is_below(own, key)));
-    }
-
-    pub fn prepend(&mut self, other: Table) {
-        self.0.splice(0..0, other.0);
-    }
-
-    pub fn put_first(&mut self, key: &str, text: &str) {
-        self.remove(&[key]);
-        self.0.insert(0, (key.into(), quote(text)));
-    }
-}
-
-impl Display for Table {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|(key, value)| writeln!(f, "{key} = {value}"))
-    }
-}
-
-fn quote(text: &str) -> String {
-    toml::Value::from(text).to_string()
-}
-
-fn list<S: AsRef<str>>(texts: impl IntoIterator<Item = S>) -> String {
-    let quoted: Vec<_> = texts.into_iter().map(|text| quote(text.as_ref())).collect();
-    format!("[{}]", quoted.join(", "))
-}
-
-/// A scenario file in the making.
-#[derive(Clone, Default)]
-pub(super) struct Script {
-    pub top: Table,
-    pub faults: Vec<Table>,
-    pub steps: Vec<Table>,
-    pub leaks: Option<String>,
-}
-
-impl Display for Script {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.top.fmt(f)?;
-        self.faults.iter().try_for_each(|fault| write!(f, "\n[[fault]]\n{fault}"))?;
-        self.steps.iter().try_for_each(|step| write!(f, "\n[[step]]\n{step}"))?;
-        self.leaks.iter().try_for_each(|leaks| write!(f, "\n[expect]\nleaks = {leaks}\n"))
-    }
-}
-
-/// A command, or a scenario, written so that it works from the folder of the findings.
+/// A command or a scenario to explore.
 pub struct Subject {
     pub(super) title: String,
     pub(super) script: Script,
@@ -111,8 +40,7 @@ impl Subject {
     pub fn scenario(file: &Path, profiles: &[String], home: &Path) -> Result<Subject, Invalid> {
         let scenario = Scenario::load(file)?;
         let refuse = |why: &dyn Display| Invalid::new(format!("{}: {why}", file.display()));
-        let source = std::fs::read_to_string(file).map_err(|why| refuse(&why))?;
-        let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let source = text_of(file)?;
         let mut root = DeTable::parse(&source).map_err(|why| refuse(&why))?.into_inner();
         let way = Way::between(home, &Path::new(".").join(&scenario.folder))?;
         let [faults, steps, own_profiles] =
@@ -236,46 +164,5 @@ impl Way {
         if !is_scratch && !self.to(cwd).is_empty() {
             step.set_text("cwd", &self.to(cwd));
         }
-    }
-}
-
-fn items(value: Option<Spanned<DeValue<'_>>>) -> Vec<DeValue<'_>> {
-    match value.map(Spanned::into_inner) {
-        Some(DeValue::Array(items)) => items.into_iter().map(Spanned::into_inner).collect(),
-        other => Vec::from_iter(other),
-    }
-}
-
-/// Keys keep their order, and numbers and strings their spelling.
-fn flatten(source: &str, table: &DeTable) -> Table {
-    let mut entries: Vec<_> = table.iter().collect();
-    entries.sort_by_key(|(key, _)| key.span().start);
-    let mut flat = Vec::new();
-    for (key, value) in entries {
-        let key = key.get_ref();
-        let is_bare = key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        let key = if is_bare { key.to_string() } else { quote(key) };
-        match value.get_ref().as_table().map(|inner| flatten(source, inner).0) {
-            Some(inner) => {
-                flat.extend(inner.into_iter().map(|(name, value)| (format!("{key}.{name}"), value)))
-            }
-            None => flat.push((key, inline(source, value))),
-        }
-    }
-    Table(flat)
-}
-
-fn inline(source: &str, value: &Spanned<DeValue>) -> String {
-    match value.get_ref() {
-        DeValue::Array(items) => {
-            let items: Vec<_> = items.iter().map(|item| inline(source, item)).collect();
-            format!("[{}]", items.join(", "))
-        }
-        DeValue::Table(table) => {
-            let pairs = flatten(source, table).0.into_iter();
-            let pairs: Vec<_> = pairs.map(|(key, value)| format!("{key} = {value}")).collect();
-            format!("{{ {} }}", pairs.join(", "))
-        }
-        _ => source[value.span()].into(),
     }
 }

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use shmfault_engine::op::Ops;
 
 use super::place::{self, Place};
-use super::subject::{Subject, Table};
+use super::subject::Subject;
+use super::tables::Table;
 use super::{lock, script};
 use crate::outcome::{Call, Cause, Ending, Object, Site};
 use crate::report::{self, words};

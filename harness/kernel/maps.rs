@@ -1,10 +1,19 @@
-//! A process's shared-memory mappings, from /proc/PID/maps.
+//! A process's mappings, from /proc/PID/maps.
 
 use std::ops::Range;
 
 use shmfault_engine::call::SHM_FOLDER;
 use shmfault_shim::locate::{below, without_deleted_mark};
 
+pub struct MappedFile<'a> {
+    pub range: Range<u64>,
+    pub prot: i32,
+    pub offset: u64,
+    inode: u64,
+    pub path: &'a [u8],
+}
+
+/// Of shared memory.
 pub struct Mapping {
     pub range: Range<u64>,
     pub prot: i32,
@@ -33,30 +42,38 @@ pub fn text(pid: i32) -> Vec<u8> {
     std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default()
 }
 
-/// The mappings of segments and of files under /dev/shm, in order of address.
-pub fn shared(text: &[u8]) -> impl Iterator<Item = Mapping> {
+/// The mappings of files, in order of address.
+pub fn files(text: &[u8]) -> impl Iterator<Item = MappedFile<'_>> {
     text.split(|byte| *byte == b'\n').filter_map(parse)
 }
 
-fn parse(line: &[u8]) -> Option<Mapping> {
+/// Those of segments and of files under /dev/shm.
+pub fn shared(text: &[u8]) -> impl Iterator<Item = Mapping> {
+    files(text).filter_map(|MappedFile { range, prot, offset, inode, path }| {
+        let path = without_deleted_mark(path);
+        let backing = match path.strip_prefix(b"/SYSV") {
+            // The inode of a segment's file is the segment's id.
+            Some(key) => {
+                Backing::Segment { key: hex(str::from_utf8(key).ok()?)? as i32, id: inode as i32 }
+            }
+            None => Backing::Name(below(SHM_FOLDER, path)?.get(1..)?.to_vec()),
+        };
+        Some(Mapping { range, prot, offset, backing })
+    })
+}
+
+fn hex(digits: &str) -> Option<u64> {
+    u64::from_str_radix(digits, 16).ok()
+}
+
+fn parse(line: &[u8]) -> Option<MappedFile<'_>> {
     let (numbers, path) = line.split_at(memchr::memchr(b'/', line)?);
-    let path = without_deleted_mark(path);
-    let (key, name) = (path.strip_prefix(b"/SYSV"), below(SHM_FOLDER, path));
-    key.or(name)?;
-    let hex = |digits: &str| u64::from_str_radix(digits, 16).ok();
     let mut fields = str::from_utf8(numbers).ok()?.split_ascii_whitespace();
     let ((start, end), rights, offset) =
         (fields.next()?.split_once('-')?, fields.next()?, fields.next()?);
-    let backing = match key {
-        // The inode of a segment's file is the segment's id.
-        Some(key) => Backing::Segment {
-            key: hex(str::from_utf8(key).ok()?)? as i32,
-            id: fields.nth(1)?.parse().ok()?,
-        },
-        None => Backing::Name(name?.get(1..)?.to_vec()),
-    };
     let right = |letter, prot| if rights.contains(letter) { prot } else { 0 };
     let prot =
         right('r', libc::PROT_READ) | right('w', libc::PROT_WRITE) | right('x', libc::PROT_EXEC);
-    Some(Mapping { range: hex(start)?..hex(end)?, prot, offset: hex(offset)?, backing })
+    let (range, inode) = (hex(start)?..hex(end)?, fields.nth(1)?.parse().ok()?);
+    Some(MappedFile { range, prot, offset: hex(offset)?, inode, path })
 }

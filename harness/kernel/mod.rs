@@ -7,6 +7,7 @@ pub mod shm_folder;
 pub mod signals;
 pub mod system_v;
 pub mod thread;
+pub mod user;
 
 use std::io;
 use std::time::Duration;
@@ -22,7 +23,7 @@ pub fn clock(id: ClockId) -> Duration {
     clock_gettime(id).try_into().unwrap_or_default()
 }
 
-/// CLOCK_MONOTONIC in nanoseconds, as the region has it.
+/// CLOCK_MONOTONIC in nanoseconds, as the region has it. Unlike the shim's, it needs no system call.
 pub fn now() -> u64 {
     clock(ClockId::Monotonic).as_nanos() as u64
 }

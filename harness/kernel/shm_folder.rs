@@ -90,18 +90,6 @@ pub fn remove(name: &[u8], stays: &impl Fn(&Metadata) -> bool) -> io::Result<()>
     })
 }
 
-/// Removes a file, or a folder with all in it, even where a target took away our rights.
-pub fn remove_all(path: &Path) -> io::Result<()> {
-    if !fs::symlink_metadata(path)?.is_dir() {
-        return fs::remove_file(path);
-    }
-    fs::remove_dir_all(path).or_else(|_| {
-        fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
-        fs::read_dir(path)?.try_for_each(|entry| remove_all(&entry?.path()))?;
-        fs::remove_dir(path)
-    })
-}
-
 /// The names directly in /dev/shm.
 pub fn names() -> Vec<Vec<u8>> {
     let entries = fs::read_dir(SHM_FOLDER).into_iter().flatten().flatten();

@@ -4,6 +4,7 @@
 use std::ffi::c_void;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const STACK_SIZE: usize = 1 << 20;
 /// `EX_SOFTWARE`.
@@ -16,6 +17,11 @@ pub fn exit_on_panic(work: impl FnOnce()) {
         // SAFETY: it only ends the process.
         unsafe { libc::_exit(PANICKED) }
     }
+}
+
+/// Locks `mutex` even if a thread has panicked while holding it: that panic is the error to report.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Starts a detached thread.

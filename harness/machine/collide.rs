@@ -46,11 +46,7 @@ impl Moved {
     fn asked_for(asked: Asked) -> Option<(Moved, Class)> {
         match (asked.call.op, asked.call.object) {
             _ if asked.is_by_handle() || !asked.call.object.has_owner() => None,
-            (
-                _,
-                Object::Segment { key: libc::IPC_PRIVATE, .. }
-                | Object::Semaphores { key: libc::IPC_PRIVATE, .. },
-            ) => None,
+            _ if asked.call.object.is_private() => None,
             (Op::Shmget, Object::Segment { key, .. }) => {
                 Some((Moved::Segment(key, -1), Class::Segment))
             }

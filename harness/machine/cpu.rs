@@ -11,7 +11,7 @@ use super::texts::{Reading, read_real};
 use super::{Asked, Change, Machine};
 use crate::kernel::{self, process, view_as};
 use crate::model::cpu::{self, Subject, Times};
-use crate::scenario::{Cpu, CpuMode, CpuScope, Effect};
+use crate::scenario::{Cpu, CpuMode, CpuScope, Effect, Fault};
 
 /// The fixed-point unit of `sysinfo`'s load averages.
 const LOAD_UNIT: f64 = 65536.0;
@@ -180,7 +180,7 @@ impl Machine {
 
     pub(super) fn accounting_text(&mut self, asked: Asked, path: &[u8]) -> Reading {
         let file = File::at(path)?;
-        let is_in_scope = |fault: &crate::scenario::Fault| matches!(&fault.effect, Effect::Cpu(cpu) if cpu.scopes.contains(&file.scope()));
+        let is_in_scope = |fault: &Fault| fault.effect.has_cpu_scope(file.scope());
         let is_outsider = |id| process::Status::of(id).is_none_or(|status| !status.is_descendant());
         if !self.faults.all.iter().any(is_in_scope)
             || matches!(file, File::Task(who) if is_outsider(id_of(who)))

@@ -1,5 +1,5 @@
-//! The System V limits of `limit`, where no namespace lets the kernel enforce them. Only the run's
-//! own objects count, as they would in a namespace.
+//! Counts the calls that `limit` and `mount` govern, and applies the System V limits where no
+//! namespace lets the kernel do so. Only the run's own objects count then, as they would in one.
 
 use libc::{EINVAL, ENOSPC, IPC_CREAT, IPC_PRIVATE};
 use shmfault_engine::call::{Object, SegmentLimits};
@@ -8,9 +8,36 @@ use shmfault_engine::op::Op;
 use super::ledger::Owned;
 use super::{Asked, Machine};
 use crate::kernel::page_size;
-use crate::scenario::Limits;
+use crate::scenario::{Effect, Limits, MountState};
 
 impl Machine {
+    /// Counts a call for the `limit` and `mount` faults that govern it. The kernel may be enforcing
+    /// them, so this goes by the record of the call. Returns the one that refused it.
+    pub fn govern(&mut self, asked: Asked) -> Option<usize> {
+        let mut refusing = None;
+        for (fault, effect) in
+            self.faults.selecting("limit", asked).chain(self.faults.selecting("mount", asked))
+        {
+            self.faults.met(fault);
+            let refused = match (effect, asked.result) {
+                (Effect::Limit(limits), Err(EINVAL)) => {
+                    asked.call.op == Op::Shmget
+                        && limits.shmmax.is_some_and(|most| asked.call.args.size > most)
+                }
+                (Effect::Limit(_), Err(ENOSPC))
+                | (Effect::Mount(MountState::Readonly), Err(libc::EROFS))
+                | (Effect::Mount(MountState::Absent), Err(libc::ENOENT)) => true,
+                (Effect::Mount(MountState::Noexec), Err(libc::EPERM | libc::EACCES)) => {
+                    matches!(asked.call.op, Op::Mmap | Op::Mprotect)
+                }
+                _ => false,
+            };
+            refusing = refusing.or(refused.then_some(fault));
+        }
+        self.faults.take_mark();
+        refusing
+    }
+
     pub(super) fn simulated_limits(&self) -> Limits {
         let has_any = !self.enforced && self.faults.of_kind("limit").next().is_some();
         if has_any { self.faults.limits() } else { Limits::default() }

@@ -243,34 +243,6 @@ impl Machine {
         Change::None
     }
 
-    /// Counts a call for the `limit` and `mount` faults that govern it. The kernel may be enforcing
-    /// them, so this goes by the record of the call. Returns the one that refused it.
-    pub fn govern(&mut self, asked: Asked) -> Option<usize> {
-        use crate::scenario::{Effect, MountState};
-        let mut refusing = None;
-        for (fault, effect) in
-            self.faults.selecting("limit", asked).chain(self.faults.selecting("mount", asked))
-        {
-            self.faults.met(fault);
-            let refused = match (effect, asked.result) {
-                (Effect::Limit(limits), Err(libc::EINVAL)) => {
-                    asked.call.op == Op::Shmget
-                        && limits.shmmax.is_some_and(|most| asked.call.args.size > most)
-                }
-                (Effect::Limit(_), Err(libc::ENOSPC))
-                | (Effect::Mount(MountState::Readonly), Err(libc::EROFS))
-                | (Effect::Mount(MountState::Absent), Err(libc::ENOENT)) => true,
-                (Effect::Mount(MountState::Noexec), Err(libc::EPERM | libc::EACCES)) => {
-                    matches!(asked.call.op, Op::Mmap | Op::Mprotect)
-                }
-                _ => false,
-            };
-            refusing = refusing.or(refused.then_some(fault));
-        }
-        self.faults.take_mark();
-        refusing
-    }
-
     /// A process has become another program, so its attaches are gone.
     pub fn on_exec(&mut self, pid: i32) {
         self.leaks.forget(pid);

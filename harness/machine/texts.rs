@@ -221,7 +221,8 @@ impl Machine {
         self.table(b"/proc/sysvipc/shm", |machine, id, fields| {
             let mut s = system_v::segment(id)?;
             let args = Args { cmd: libc::IPC_STAT, size: s.shm_segsz as u64, ..Args::default() };
-            let call = Call { op: Op::Shmctl, object: Object::Segment { key: s.shm_perm.__key, id }, args: &args };
+            let object = Object::Segment { key: s.shm_perm.__key, id };
+            let call = Call { op: Op::Shmctl, object, args: &args };
             machine.falsify_segment(Asked { call, ..asked }, id, &mut s, &corrections);
             let p = s.shm_perm;
             Some(format!(

@@ -51,9 +51,7 @@ pub(super) fn headline(failure: &Failure) -> String {
 
 /// A call with its time and caller, and the fault that fired on it.
 pub(super) fn call_line(call: &Call) -> String {
-    let fault = call.fault.as_ref().map(|id| format!("  <- fault {id}")).unwrap_or_default();
-    let seconds = call.time.as_secs_f64();
-    text::line(format!("{seconds:.4}s {}[{}] {call}{fault}", call.exe, call.pid))
+    text::line(format!("{:.4}s {}", call.time.as_secs_f64(), words::call(call)))
 }
 
 /// The end of a program's output, as safe lines.

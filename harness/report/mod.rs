@@ -22,7 +22,7 @@ pub use human::Human;
 pub use json::Json;
 pub(crate) use json::encode as encode_json;
 pub use junit::Junit;
-pub use progress::Progress;
+pub use progress::{Progress, progress_bar};
 pub use tap::Tap;
 
 use crate::{Outcome, text};

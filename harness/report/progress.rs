@@ -7,6 +7,13 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{Case, Event, Reporter, words};
 
+/// A bar on standard error, after `label`. It stays empty until it is given its length.
+pub fn progress_bar(label: &'static str) -> ProgressBar {
+    let template = " {prefix} [{elapsed:>8}] [{bar:20}] {pos}/{len} {wide_msg}";
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    ProgressBar::new(1).with_style(style.progress_chars("=> ")).with_prefix(label)
+}
+
 /// Keeps a progress line on standard error, below what another reporter prints. It draws nothing
 /// unless standard error is a terminal.
 pub struct Progress {
@@ -17,10 +24,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn below(inner: Box<dyn Reporter>) -> Self {
-        let template = " Running [{elapsed:>8}] [{bar:20}] {pos}/{len} {wide_msg}";
-        let style = ProgressStyle::with_template(template).expect("the template is valid");
-        let bar = ProgressBar::new(0).with_style(style.progress_chars("=> "));
-        Progress { inner, bar, running: Vec::new() }
+        Progress { inner, bar: progress_bar("Running"), running: Vec::new() }
     }
 }
 

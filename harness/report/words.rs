@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::outcome::{FaultOutcome, Leftover};
+use crate::outcome::{Call, FaultOutcome, Leftover};
 use crate::text;
 
 /// `1 call`, `2 calls`.
@@ -33,6 +33,12 @@ pub fn fired(fault: &FaultOutcome) -> String {
     let origin = fault.profile.as_ref().map(|name| format!(" of profile {name}"));
     let times = count(fault.fired, "time");
     text::line(format!("fault {}{} fired {times}", fault.id, origin.unwrap_or_default()))
+}
+
+/// A call with its caller, and the fault that fired on it. It is not yet escaped.
+pub(crate) fn call(call: &Call) -> String {
+    let fault = call.fault.as_ref().map(|id| format!("  <- fault {id}")).unwrap_or_default();
+    format!("{}[{}] {call}{fault}", call.exe, call.pid)
 }
 
 /// Such as `/dev/shm/job (4.0 KiB)`.

@@ -167,6 +167,18 @@ impl RunFolder {
     }
 }
 
+/// Removes a file, or a folder with all in it, even where a target took away our rights.
+pub fn remove_all(path: &Path) -> io::Result<()> {
+    if !fs::symlink_metadata(path)?.is_dir() {
+        return fs::remove_file(path);
+    }
+    fs::remove_dir_all(path).or_else(|_| {
+        fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
+        fs::read_dir(path)?.try_for_each(|entry| remove_all(&entry?.path()))?;
+        fs::remove_dir(path)
+    })
+}
+
 /// Whether targets can take other uids, so that what they use must be open to all who know its name.
 pub fn is_shared() -> bool {
     rustix::process::geteuid().is_root()

@@ -2,7 +2,7 @@
 //! fork.
 
 use std::collections::HashMap;
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -11,8 +11,9 @@ use shmfault_engine::region::RUN_VARIABLE;
 use shmfault_shim::program;
 use shmfault_shim::text::Text;
 
-use super::RunError;
 use super::folder::RunFolder;
+use super::{RunError, work};
+use crate::kernel::user::User;
 use crate::scenario::{Action, Program, Scenario};
 use crate::{Backend, Isolation, Options, seccomp, text};
 
@@ -31,15 +32,7 @@ pub struct Job<'a> {
     pub kept: Vec<Vec<u8>>,
 }
 
-pub struct User {
-    pub uid: u32,
-    pub gid: u32,
-    pub groups: Vec<u32>,
-    /// HOME and its kin.
-    pub environment: Vec<(OsString, OsString)>,
-}
-
-fn programs(scenario: &Scenario) -> impl Iterator<Item = &Program> {
+pub(super) fn programs(scenario: &Scenario) -> impl Iterator<Item = &Program> {
     scenario.steps.iter().filter_map(|step| {
         if let Action::Run(program) = &step.action { Some(program) } else { None }
     })
@@ -65,7 +58,7 @@ impl<'a> Job<'a> {
                 users.insert(name, user);
             }
         }
-        let (kept, isolation) = match (work_under_shm(scenario), options.isolation) {
+        let (kept, isolation) = match (work::under_shm(scenario), options.isolation) {
             (Some(kept), isolation) => (kept, isolation),
             (None, Isolation::Namespaces) => {
                 return Err(RunError::Usage(format!(
@@ -105,86 +98,10 @@ pub fn missing_requirement(scenario: &Scenario) -> Option<String> {
         .map(|missing| format!("needs {}", text::line(missing)))
 }
 
-fn find_program(name: &OsStr, scenario: &Scenario) -> Option<PathBuf> {
+pub(super) fn find_program(name: &OsStr, scenario: &Scenario) -> Option<PathBuf> {
     let own = scenario.env.iter().find(|(name, _)| name == "PATH").map(|(_, value)| value.clone());
     let search = own.or_else(|| std::env::var_os("PATH"));
     let mut found = Text::new();
     let path = program::find(name.as_bytes(), search.as_deref().map(OsStr::as_bytes), &mut found)?;
     Some(OsStr::from_bytes(path.to_bytes()).into())
-}
-
-/// The entries of /dev/shm in which the working folder, TMPDIR, a program or a script lies. `None`
-/// if the work is done in /dev/shm itself.
-fn work_under_shm(scenario: &Scenario) -> Option<Vec<Vec<u8>>> {
-    let here = std::env::current_dir().unwrap_or_default().join(&scenario.folder);
-    let mut folders = vec![here.clone()];
-    let mut files: Vec<PathBuf> =
-        std::env::var_os("TMPDIR").map(PathBuf::from).into_iter().collect();
-    for program in programs(scenario) {
-        let folder = program.cwd.as_ref().map_or(here.clone(), |cwd| here.join(cwd));
-        let (name, arguments) = program.argv.split_first()?;
-        files.extend(find_program(name, scenario).map(|path| folder.join(path)));
-        // An argument directly in /dev/shm names an object. One in a folder there names work.
-        let is_in_subfolder = |path: &&Path| {
-            path.strip_prefix(SHM_FOLDER).is_ok_and(|rest| rest.components().count() > 1)
-        };
-        files.extend(arguments.iter().map(Path::new).filter(is_in_subfolder).map(PathBuf::from));
-        folders.extend((folder != here).then_some(folder));
-    }
-    let device = |path: &Path| rustix::fs::stat(path).ok().map(|status| status.st_dev);
-    let shm_device = device(SHM_FOLDER.as_ref());
-    let top = |path: &PathBuf| {
-        let real = (device(path) == shm_device).then(|| path.canonicalize().ok())??;
-        Some(real.strip_prefix(SHM_FOLDER).ok()?.iter().next().map(|top| top.as_bytes().to_vec()))
-    };
-    let mut kept = folders.iter().filter_map(top).collect::<Option<Vec<_>>>()?;
-    kept.extend(files.iter().filter_map(top).flatten());
-    kept.sort();
-    kept.dedup();
-    Some(kept)
-}
-
-impl User {
-    /// A user by name, or by a number, which need not be in the user database.
-    fn find(name: &str) -> Option<User> {
-        let (number, name) = (name.parse::<u32>().ok(), CString::new(name).ok()?);
-        let (mut strings, mut groups, mut group_count) = (vec![0; 16 << 10], vec![0; 1024], 1024);
-        // SAFETY: the buffers are as long as they are said to be, and outlive the entry that points into them.
-        unsafe {
-            let (mut entry, mut found): (libc::passwd, _) =
-                (std::mem::zeroed(), std::ptr::null_mut());
-            match number {
-                Some(uid) => libc::getpwuid_r(
-                    uid,
-                    &mut entry,
-                    strings.as_mut_ptr(),
-                    strings.len(),
-                    &mut found,
-                ),
-                None => libc::getpwnam_r(
-                    name.as_ptr(),
-                    &mut entry,
-                    strings.as_mut_ptr(),
-                    strings.len(),
-                    &mut found,
-                ),
-            };
-            if found.is_null() {
-                return number.map(|uid| User {
-                    uid,
-                    gid: uid,
-                    groups: Vec::new(),
-                    environment: Vec::new(),
-                });
-            }
-            libc::getgrouplist(entry.pw_name, entry.pw_gid, groups.as_mut_ptr(), &mut group_count);
-            groups.truncate(group_count as usize);
-            let value =
-                |text| OsStr::from_bytes(std::ffi::CStr::from_ptr(text).to_bytes()).to_owned();
-            let environment =
-                [("HOME", entry.pw_dir), ("USER", entry.pw_name), ("LOGNAME", entry.pw_name)];
-            let environment = environment.map(|(name, text)| (name.into(), value(text))).into();
-            Some(User { uid: entry.pw_uid, gid: entry.pw_gid, groups, environment })
-        }
-    }
 }

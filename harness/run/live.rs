@@ -10,6 +10,7 @@ use std::mem::offset_of;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::{FlockOperation, flock};
 use shmfault_engine::plan::{Head, MAGIC, MAX_FAULTS, Plan, Rule, Span};
@@ -94,14 +95,13 @@ impl LiveRun {
         // SAFETY: rules and tallies are made of integers.
         let (rule, tally): (Rule, Tally) =
             unsafe { (read(&self.file, rule_offset)?, read(&self.file, tally_offset(index))?) };
-        let (enabled, fired) = (tally.is_enabled(), tally.fired.into_inner());
-        let uncounted = if rule.conditional == 0 { fired } else { 0 };
+        let (enabled, fired) = (tally.is_enabled(), tally.fired.load(Relaxed));
         Ok(LiveFault {
             index,
             id: read_text(&self.file, rule.id)?,
             words: read_text(&self.file, rule.words)?,
             enabled,
-            matched: tally.matched.into_inner().saturating_add(uncounted).max(fired),
+            matched: tally.selected(&rule, fired),
             fired,
         })
     }

@@ -9,7 +9,7 @@ use rustix::fs::{FlockOperation, flock};
 use shmfault_engine::region::RUN_VARIABLE;
 
 use super::folder;
-use crate::kernel::{maps, process, shm_folder};
+use crate::kernel::{maps, process};
 use crate::machine::ledger::Ledger;
 
 /// How long a process may take to die before the rest is cleaned up regardless.
@@ -33,7 +33,7 @@ pub fn after(path: &Path, locking: FlockOperation) {
         ledger.close();
         ledger.remove_all();
     }
-    let _ = shm_folder::remove_all(path);
+    let _ = folder::remove_all(path);
 }
 
 /// Whether there were any. A member has the run's region mapped, or was started with its name.

@@ -224,6 +224,11 @@ pub enum CpuScope {
 }
 
 impl Effect {
+    /// Whether it is a `cpu` fault that covers `scope`.
+    pub(crate) fn has_cpu_scope(&self, scope: CpuScope) -> bool {
+        matches!(self, Effect::Cpu(cpu) if cpu.scopes.contains(&scope))
+    }
+
     /// The `kind` that users type.
     pub fn kind(&self) -> &'static str {
         match self {

@@ -1,6 +1,5 @@
 //! Globs and keys, as selectors and call patterns give them.
 
-use shmfault_engine::call::{FOLDER_NAME, SEMAPHORE_PREFIX};
 use shmfault_engine::glob;
 
 use super::{Glob, Key};
@@ -45,7 +44,7 @@ impl Glob {
     }
 
     pub(crate) fn has_name(&self, name: &[u8]) -> bool {
-        has_name(self.pattern.as_bytes(), self.negated, name)
+        glob::selects_name(self.pattern.as_bytes(), self.negated, name)
     }
 
     fn checked(negated: bool, pattern: &str, limit: usize) -> Result<Glob, String> {
@@ -63,15 +62,6 @@ impl Key {
     pub(super) fn parse(word: &str) -> Result<Key, String> {
         if word == "*" { Ok(Key::Any) } else { number::key(word).map(Key::Is) }
     }
-}
-
-/// A POSIX semaphore goes by its file's name and by its own. Only `.` matches the folder.
-pub(super) fn has_name(pattern: &[u8], negated: bool, name: &[u8]) -> bool {
-    if name == FOLDER_NAME {
-        return pattern == FOLDER_NAME && !negated;
-    }
-    let mut names = [name].into_iter().chain(name.strip_prefix(SEMAPHORE_PREFIX));
-    names.any(|name| glob::matches(pattern, name)) != negated
 }
 
 fn negation(word: &str) -> (bool, &str) {

@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::Path;
 
+use shmfault_engine::plan::MAX_FAULTS;
+
 use super::source::Source;
 use super::{Action, Expect, Fault, Invalid, Program, Scenario, Step, read};
 use crate::vocabulary::excerpt;
-
-pub(super) const MAX_FAULTS: usize = 1024;
 
 impl Scenario {
     /// Reads and checks a scenario file.

@@ -23,8 +23,8 @@ pub use profile::{PROFILES, Profile, check_profile, is_profile_file};
 pub(crate) use read::is_small_enough;
 pub use read::schema;
 use serde::{Deserialize, Serialize};
-pub use source::Invalid;
-pub(crate) use source::read_at_most;
+pub use source::{Invalid, is_toml};
+pub(crate) use source::{read_at_most, text_of};
 pub use step::*;
 
 /// A checked scenario, ready to run.

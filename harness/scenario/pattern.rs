@@ -212,6 +212,6 @@ impl ByteGlob {
     }
 
     fn has_name(&self, name: &[u8]) -> bool {
-        super::glob::has_name(&self.pattern, self.negated, name)
+        glob::selects_name(&self.pattern, self.negated, name)
     }
 }

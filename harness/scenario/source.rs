@@ -127,6 +127,16 @@ impl Source {
     }
 }
 
+/// Whether `path` is named as scenario and profile files are.
+pub fn is_toml(path: &Path) -> bool {
+    path.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml"))
+}
+
+/// A scenario file's text, as the parser sees it.
+pub(crate) fn text_of(file: &Path) -> Result<String, Invalid> {
+    Ok(Source::read(file)?.text)
+}
+
 /// Reads a regular file of at most `limit` bytes.
 pub(crate) fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     // Opening a FIFO would otherwise wait for a writer.

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use shmfault_engine::mail::{MAX_TEXT, copy};
@@ -15,7 +15,7 @@ use shmfault_shim::text::file_name;
 
 use crate::kernel::identity::Identity;
 use crate::kernel::process::Status;
-use crate::kernel::{check, maps};
+use crate::kernel::{check, maps, thread};
 use crate::run::job::Job;
 
 /// A thread's exit is not trapped and its id may be reused, so what is known of one that has been
@@ -46,7 +46,7 @@ pub struct Targets {
 
 impl Targets {
     fn lock(&self) -> MutexGuard<'_, HashMap<i32, (Arc<Target>, Instant)>> {
-        self.by_thread.lock().unwrap_or_else(PoisonError::into_inner)
+        thread::lock(&self.by_thread)
     }
 
     pub fn get(&self, tid: i32, job: &Job) -> Option<Arc<Target>> {
@@ -116,12 +116,7 @@ impl Target {
         let [ours, theirs] = [bytes.as_ptr() as usize, address]
             .map(|base| libc::iovec { iov_base: base as _, iov_len: bytes.len() });
         // SAFETY: our side is `bytes`, which is only read. The kernel checks theirs.
-        let len = check(unsafe { libc::process_vm_writev(self.tid, &ours, 1, &theirs, 1, 0) })?;
-        if len as usize == bytes.len() {
-            Ok(())
-        } else {
-            Err(io::Error::from_raw_os_error(libc::EFAULT))
-        }
+        whole(unsafe { libc::process_vm_writev(self.tid, &ours, 1, &theirs, 1, 0) }, bytes.len())
     }
 }
 
@@ -130,12 +125,12 @@ pub fn read(tid: i32, address: usize, buffer: &mut [u8]) -> io::Result<()> {
     let [ours, theirs] = [buffer.as_mut_ptr() as usize, address]
         .map(|base| libc::iovec { iov_base: base as _, iov_len: buffer.len() });
     // SAFETY: our side is `buffer`. The kernel checks theirs.
-    let len = check(unsafe { libc::process_vm_readv(tid, &ours, 1, &theirs, 1, 0) })?;
-    if len as usize == buffer.len() {
-        Ok(())
-    } else {
-        Err(io::Error::from_raw_os_error(libc::EFAULT))
-    }
+    whole(unsafe { libc::process_vm_readv(tid, &ours, 1, &theirs, 1, 0) }, buffer.len())
+}
+
+/// A copy that stops short has met an unmapped page.
+fn whole(copied: isize, len: usize) -> io::Result<()> {
+    (check(copied)? as usize == len).then_some(()).ok_or(io::Error::from_raw_os_error(libc::EFAULT))
 }
 
 /// A C string from a thread's memory, without its NUL.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::Source;
-use crate::scenario::Invalid;
+use crate::scenario::{Invalid, is_toml};
 
 /// A search passes over these, and whatever is hidden.
 const OTHERS_FOLDERS: &[&str] = &["target", "node_modules"];
@@ -42,7 +42,7 @@ pub(super) fn find(paths: &[PathBuf]) -> (Vec<Source>, Vec<Invalid>) {
 
 impl Search {
     fn visit(&mut self, path: &Path, named: bool) {
-        let wanted = named || path.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml"));
+        let wanted = named || is_toml(path);
         let result = match fs::metadata(path) {
             Ok(status) if status.is_dir() => self.folder(path),
             // Reading a pipe that nobody asked for would hang.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use shmfault_engine::mail::{ANSWERED, Mailbox, Message, POSTED, Reply, Topic};
@@ -40,7 +40,7 @@ impl SharedDesk {
     }
 
     pub fn lock(self) -> MutexGuard<'static, Desk> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        thread::lock(self.0)
     }
 
     /// Starts the thread that answers the shim.

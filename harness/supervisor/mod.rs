@@ -26,7 +26,7 @@ use self::sandbox::Sandbox;
 use self::steps::{Inheritance, Steps};
 use self::tree::Tree;
 use crate::kernel::signals::Signals;
-use crate::kernel::{shm_folder, thread};
+use crate::kernel::thread;
 use crate::machine::Machine;
 use crate::machine::faults::Faults;
 use crate::machine::ledger::Ledger;
@@ -114,7 +114,7 @@ fn attempt(job: &'static Job, harness: &UnixStream, inheritance: Inheritance) ->
             .transpose()?;
         let _lock = job.folder.create()?;
         let result = supervise(job, &sandbox, tree, inheritance);
-        let removed = shm_folder::remove_all(&job.folder.path)
+        let removed = folder::remove_all(&job.folder.path)
             .map_err(RunError::cannot(format!("remove {}", job.folder.path.display())));
         result.and_then(|outcome| removed.map(|()| outcome))
     };

@@ -31,11 +31,7 @@ pub fn judge(job: &Job, desk: &Desk, completed: bool, escapes: &[String], outcom
         let (tally, rule) = (&faults.live.tallies[index], faults.rule(index));
         // A firing that nobody witnessed is that of a process that died before the fault took effect.
         let fired = if faults.witnessed[index] { tally.fired.load(Relaxed) } else { 0 };
-        let matched = tally
-            .matched
-            .load(Relaxed)
-            .saturating_add(if rule.conditional == 0 { fired } else { 0 })
-            .max(fired);
+        let matched = tally.selected(rule, fired);
         by_chance |= rule.chance != u64::MAX && matched > 0;
         let (id, name) = (fault.id.clone(), format!("fault `{}`", text::line(&fault.id)));
         outcome.faults.push(FaultOutcome {

@@ -13,6 +13,7 @@ use super::{failure, subject_of};
 use crate::kernel::view_as;
 use crate::machine::Asked;
 use crate::outcome::{Call, Cause, Failure, Object};
+use crate::report::words;
 use crate::run::job::Job;
 use crate::scenario::{Fault, Scenario};
 use crate::text;
@@ -151,13 +152,7 @@ impl Journal {
         } else {
             format!("{}/{} ", scenario.name, scenario.steps[call.step].id)
         };
-        let mark = call.fault.as_ref().map(|id| format!("  <- fault {id}")).unwrap_or_default();
-        let line = format!(
-            "{:10.6} {origin}{}[{}] {call}{mark}",
-            call.time.as_secs_f64(),
-            call.exe,
-            call.pid
-        );
+        let line = format!("{:10.6} {origin}{}", call.time.as_secs_f64(), words::call(call));
         let _ = writeln!(self.trace, "{}", crate::report::github::defuse(text::line(line)));
     }
 

@@ -15,6 +15,9 @@ use crate::run::job::Job;
 use crate::scenario::{Place, Scenario};
 use crate::supervisor::desk::Desk;
 
+/// What follows the object in the expectation of a [`Cause::Clobber`].
+pub const LEFT_ALONE: &str = ", which is a live stranger's, to be left alone";
+
 /// A failure of the step `index`, at `place` or else at the step.
 pub fn failure(
     scenario: &Scenario,
@@ -64,7 +67,7 @@ pub fn conclude(
             cause: Cause::Clobber,
             place: job.scenario.faults[fault].place.clone(),
             step: None,
-            expected: format!("{object}, which is a live stranger's, to be left alone"),
+            expected: format!("{object}{LEFT_ALONE}"),
             actual: format!("it was {harm}"),
             calls: desk.journal.last_on(&object),
         });

@@ -228,7 +228,11 @@ impl Reach {
                 text::line(self.trapped.as_deref().unwrap_or_default()),
                 seccomp::shortfall(fault).unwrap_or_default(),
             );
-            outcome.notes.push(format!("fault `{}` did not apply to {path}, which ran under seccomp: that back end cannot deliver {what}. A dynamically linked program that uses libc gets it", text::line(&fault.id)));
+            outcome.notes.push(format!(
+                "fault `{}` did not apply to {path}, which ran under seccomp: that back end cannot \
+                 deliver {what}. A dynamically linked program that uses libc gets it",
+                text::line(&fault.id)
+            ));
             explanations.extend(outcome.notes.last().cloned());
         }
         explanations

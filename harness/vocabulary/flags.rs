@@ -1,6 +1,7 @@
 //! The flags of calls, and the commands of `shmctl` and `semctl`.
 
 use libc::*;
+use shmfault_engine::call::{SHM_INFO, SHM_STAT, SHM_STAT_ANY};
 use shmfault_engine::op::Op::*;
 use shmfault_engine::op::{Op, Ops, PROT_SHIFT};
 
@@ -71,9 +72,9 @@ const COMMANDS: &[(&str, c_int, Ops)] = &[
     ("IPC_INFO", IPC_INFO, WITH_CMD),
     ("SHM_LOCK", SHM_LOCK, SHMCTL),
     ("SHM_UNLOCK", SHM_UNLOCK, SHMCTL),
-    ("SHM_STAT", 13, SHMCTL),
-    ("SHM_INFO", 14, SHMCTL),
-    ("SHM_STAT_ANY", 15, SHMCTL),
+    ("SHM_STAT", SHM_STAT, SHMCTL),
+    ("SHM_INFO", SHM_INFO, SHMCTL),
+    ("SHM_STAT_ANY", SHM_STAT_ANY, SHMCTL),
     ("GETPID", GETPID, SEMCTL),
     ("GETVAL", GETVAL, SEMCTL),
     ("GETALL", GETALL, SEMCTL),

@@ -116,8 +116,5 @@ pub fn unknown<'a>(what: &str, word: &str, names: impl IntoIterator<Item = &'a s
 
 /// As much of `word` as a message should repeat.
 pub(crate) fn excerpt(word: &str) -> String {
-    match word.char_indices().nth(100) {
-        Some((end, _)) => format!("{}...", &word[..end]),
-        None => word.to_string(),
-    }
+    crate::report::words::cut(word, 100)
 }

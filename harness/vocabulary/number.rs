@@ -8,7 +8,7 @@ use shmfault_engine::trigger::When;
 use super::excerpt;
 
 /// Keeps every deadline far from overflow.
-const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+pub const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// Whether `word` is meant as a number rather than a name.
 pub(crate) fn is_numeric(word: &str) -> bool {

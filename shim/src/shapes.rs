@@ -2,7 +2,7 @@
 //! arguments share a shape.
 
 use libc::*;
-use shmfault_engine::call::{Layout, SHM_STAT, SHM_STAT_ANY};
+use shmfault_engine::call::{Layout, SHM_INFO, SHM_STAT, SHM_STAT_ANY};
 use shmfault_engine::op::Op;
 
 use crate::arch::{self, Words};
@@ -226,7 +226,6 @@ impl Request {
     /// Reads the command of `shmctl` or `semctl`, which decides what the other arguments mean.
     #[inline(always)]
     fn control(mut self, cmd: usize, buffer_at: usize) -> Request {
-        const SHM_INFO: i32 = 14;
         let Subject::Id(id) = self.subject else { return self };
         let (subject, layout) = match (self.op, cmd as i32) {
             (Op::Shmctl, IPC_STAT) => (self.subject, Layout::Segment),

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use libc::{IPC_CREAT, IPC_EXCL, IPC_PRIVATE};
+use libc::{IPC_CREAT, IPC_EXCL};
 use rustix::fs::FlockOperation;
 use shmfault_engine::call::{FOLDER_NAME, Object};
 use shmfault_engine::glob;
@@ -98,11 +98,7 @@ impl Machine {
     }
 
     fn is_vacant(&self, object: Object) -> bool {
-        let is_private = matches!(
-            object,
-            Object::Segment { key: IPC_PRIVATE, .. } | Object::Semaphores { key: IPC_PRIVATE, .. }
-        );
-        object.has_owner() && !is_private && Owned::find(object).is_none()
+        object.has_owner() && !object.is_private() && Owned::find(object).is_none()
     }
 
     /// Plants what a pattern asks for at a name's first use, and counts the calls that find a plant.

@@ -17,11 +17,11 @@ use fault::FaultReader;
 pub use fault::fault_in_words;
 use format::ScenarioFile;
 pub use format::schema;
+use shmfault_engine::plan::MAX_FAULTS;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use tree::{Optional, items};
 
-use super::load::MAX_FAULTS;
 use super::source::{Flaw, Source};
 use super::{Fault, Invalid, Scenario, Step};
 use crate::vocabulary::{self, number};

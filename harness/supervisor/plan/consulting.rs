@@ -93,9 +93,7 @@ impl Builder {
             self.ask_about_text("/proc/sysvipc/sem", &[Open]);
         }
         for scope in [CpuScope::System, CpuScope::Loadavg, CpuScope::Process, CpuScope::Thread] {
-            if faults.iter().any(
-                |fault| matches!(&fault.effect, Effect::Cpu(cpu) if cpu.scopes.contains(&scope)),
-            ) {
+            if faults.iter().any(|fault| fault.effect.has_cpu_scope(scope)) {
                 cpu::files(scope)
                     .iter()
                     .for_each(|file| self.ask_about_text(file, &[Open, Fstat, Access]));

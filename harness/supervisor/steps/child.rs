@@ -9,7 +9,7 @@ use shmfault_shim::sys;
 
 use crate::kernel::check;
 use crate::kernel::signals::Signals;
-use crate::run::job::User;
+use crate::kernel::user::User;
 
 /// What the supervisor changed in itself, and a program gets back as the harness had it.
 #[derive(Clone, Copy)]

@@ -16,7 +16,8 @@ use shmfault_shim::text::Text;
 
 use super::child::{Child, Inheritance, Stage};
 use crate::kernel::process;
-use crate::run::job::{Job, User};
+use crate::kernel::user::User;
+use crate::run::job::Job;
 use crate::scenario::{Program, shell};
 
 const SCRATCH_VARIABLE: &str = "SHMFAULT_TMP";

@@ -93,16 +93,12 @@ struct Code(Vec<(Range<u64>, Address)>);
 
 impl Code {
     fn of(pid: i32) -> Code {
-        let parse = |line: &[u8]| {
-            let (numbers, path) = line.split_at(memchr::memchr(b'/', line)?);
-            let mut fields = str::from_utf8(numbers).ok()?.split([' ', '-']);
-            let hex = |field: Option<&str>| u64::from_str_radix(field?, 16).ok();
-            let range = hex(fields.next())?..hex(fields.next())?;
-            // The rights of code are `r-xp`, which the split has cut in two.
-            let offset = hex(fields.skip_while(|field| !field.ends_with("xp")).nth(1))?;
-            Some((range, Address { module: Path::new(OsStr::from_bytes(path)).into(), offset }))
-        };
-        Code(maps::text(pid).split(|byte| *byte == b'\n').filter_map(parse).collect())
+        let text = maps::text(pid);
+        let code = maps::files(&text).filter(|file| file.prot & libc::PROT_EXEC != 0).map(|file| {
+            let module = Path::new(OsStr::from_bytes(file.path)).into();
+            (file.range, Address { module, offset: file.offset })
+        });
+        Code(code.collect())
     }
 
     fn find(&self, address: u64) -> Option<Address> {

@@ -1,6 +1,8 @@
 //! Makes the calls that map and unmap, with the faults that only the target's own process can
 //! apply: `guard`, `bus` and `occupy`.
 
+use core::sync::atomic::Ordering::Release;
+
 use libc::*;
 use shmfault_engine::call::{Call, CallResult, Object};
 use shmfault_engine::intercept::Mapping;
@@ -111,12 +113,12 @@ fn protect(range: core::ops::Range<usize>, words: Words, make: Make) -> CallResu
     let changed = || mappings::overlapping(range.start, range.len());
     let whole = changed()
         .find(|entry| range.start <= entry.range().start && entry.range().end <= range.end);
-    let whole = whole.map(|entry| (entry, paging::exempt_for_now(entry)));
-    changed().for_each(paging::exempt);
+    let whole = whole.map(|entry| (entry, paging::exempt(entry)));
+    changed().for_each(|entry| _ = paging::exempt(entry));
     let result = make(words);
     if let Some((entry, state)) = whole {
         entry.set_prot(if result.is_ok() { words[2] as i32 } else { entry.facts().prot });
-        entry.paging.store(state, core::sync::atomic::Ordering::Release);
+        entry.paging.store(state, Release);
     }
     result
 }
@@ -166,7 +168,7 @@ fn cut(address: usize, len: usize, release: bool) {
             }
             (true, false) => entry.set_range(end..range.end),
             (false, true) => entry.set_range(range.start..address),
-            (false, false) => paging::exempt(entry),
+            (false, false) => _ = paging::exempt(entry),
         }
     }
 }
@@ -189,9 +191,11 @@ pub fn remap(real: Real, words: Words) -> usize {
     let known = mappings::may_overlap(words[0], words[1])
         .then(|| mappings::overlapping(words[0], words[1]).find(is_whole));
     let Some(entry) = known.flatten() else { return real.call(words) };
-    let state = paging::exempt_for_now(entry);
+    let state = paging::exempt(entry);
     let moved = real.call(words);
-    if moved != usize::MAX {
+    if moved == usize::MAX {
+        entry.paging.store(state, Release);
+    } else {
         let facts = entry.facts();
         let range = moved..moved + whole_pages(words[2]);
         let name = if facts.segment.is_some() { &[] } else { entry.name() };

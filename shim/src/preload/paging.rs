@@ -59,13 +59,9 @@ fn arm_all() {
     }
 }
 
-/// Stops paging a mapping whose protection the target manages itself.
-pub fn exempt(entry: &Entry) {
-    exempt_for_now(entry);
-}
-
-/// Like [`exempt`]. Returns the state in which paging can start again.
-pub fn exempt_for_now(entry: &Entry) -> u32 {
+/// Stops paging a mapping whose protection the target manages itself. Returns the state in which
+/// paging can start again.
+pub fn exempt(entry: &Entry) -> u32 {
     let state = entry.paging.swap(EXEMPT, AcqRel);
     if state == ARMED {
         protect(entry.range().start, entry.range().len(), entry.facts().prot);
@@ -136,7 +132,7 @@ extern "C" fn on_fault(signal: i32, info: *mut siginfo_t, context: *mut c_void) 
                 raise_bus(info, context.cast());
             }
         }
-        (None, Some(entry)) => exempt(entry),
+        (None, Some(entry)) => _ = exempt(entry),
         _ => pass_on(signal, info, context),
     }
 }
