@@ -98,6 +98,8 @@ pub struct Message {
     pub topic: u8,
     pub op: u8,
     pub layout: u8,
+    /// Not zero if the shim saw `shm_open` or `shm_unlink`, and not a call that takes a path.
+    pub is_by_posix_name: u8,
     object: u8,
     key: i32,
     id: i32,

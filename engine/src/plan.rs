@@ -12,7 +12,7 @@ pub const MAX_FILTER: usize = 256;
 const TEXT_SIZE: usize = 448 << 10;
 
 /// Changes with the layout of the region, so that `ctl` leaves another version's runs alone.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"shmflt\0\x01");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"shmflt\0\x02");
 
 #[repr(C, align(65536))]
 pub struct Plan {

@@ -57,6 +57,8 @@ pub struct Asked<'a> {
     pub pid: i32,
     pub tid: i32,
     pub result: CallResult,
+    /// See [`Message::is_by_posix_name`].
+    pub is_by_posix_name: bool,
 }
 
 impl<'a> Asked<'a> {
@@ -68,6 +70,7 @@ impl<'a> Asked<'a> {
             pid: message.pid,
             tid: message.tid,
             result: message.result(),
+            is_by_posix_name: message.is_by_posix_name != 0,
         })
     }
 

@@ -11,8 +11,9 @@ use shmfault_engine::region::RUN_VARIABLE;
 use shmfault_shim::program;
 use shmfault_shim::text::Text;
 
+use super::RunError;
 use super::folder::RunFolder;
-use super::{RunError, work};
+use super::work::{self, Work};
 use crate::kernel::user::User;
 use crate::scenario::{Action, Program, Scenario};
 use crate::{Backend, Isolation, Options, seccomp, text};
@@ -28,8 +29,7 @@ pub struct Job<'a> {
     pub environment: Vec<(OsString, OsString)>,
     /// By the steps' `user`.
     pub users: HashMap<&'a str, User>,
-    /// The entries of /dev/shm that hold the user's work.
-    pub kept: Vec<Vec<u8>>,
+    pub work: Work,
 }
 
 pub(super) fn programs(scenario: &Scenario) -> impl Iterator<Item = &Program> {
@@ -58,19 +58,18 @@ impl<'a> Job<'a> {
                 users.insert(name, user);
             }
         }
-        let (kept, isolation) = match (work::under_shm(scenario), options.isolation) {
-            (Some(kept), isolation) => (kept, isolation),
-            (None, Isolation::Namespaces) => {
+        let work = work::under_shm(scenario);
+        let hides_tmpdir = std::env::var_os("TMPDIR")
+            .is_some_and(|folder| Path::new(&folder) == Path::new(SHM_FOLDER));
+        let isolation = match options.isolation {
+            Isolation::Namespaces if work.has_step_at_top => {
                 return Err(RunError::Usage(format!(
                     "the working folder is {SHM_FOLDER} itself, which namespaces would replace: use `--isolation none`"
                 )));
             }
-            (None, _) => (Vec::new(), Isolation::None),
+            Isolation::Auto if work.has_step_at_top || hides_tmpdir => Isolation::None,
+            isolation => isolation,
         };
-        let hides_tmpdir = std::env::var_os("TMPDIR")
-            .is_some_and(|folder| Path::new(&folder) == Path::new(SHM_FOLDER));
-        let isolation =
-            if hides_tmpdir && isolation == Isolation::Auto { Isolation::None } else { isolation };
         Ok(Job {
             scenario,
             options,
@@ -80,7 +79,7 @@ impl<'a> Job<'a> {
             folder: RunFolder::choose()?,
             environment: std::env::vars_os().collect(),
             users,
-            kept,
+            work,
         })
     }
 }

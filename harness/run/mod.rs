@@ -7,7 +7,7 @@ pub(crate) mod job;
 pub mod live;
 mod recovery;
 mod relay;
-mod work;
+pub(crate) mod work;
 
 use std::sync::{Once, OnceLock};
 use std::time::Instant;

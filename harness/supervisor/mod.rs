@@ -155,7 +155,7 @@ fn supervise(
     }
 
     let faults = Faults::new(&job.scenario.faults, plan, region.live);
-    let ledger = Ledger::new(sandbox.is_isolated, job.kept.clone(), job.folder.ledger());
+    let ledger = Ledger::new(sandbox.is_isolated, job.work.clone(), job.folder.ledger());
     let machine = Machine::new(
         faults,
         ledger,

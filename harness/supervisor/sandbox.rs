@@ -177,6 +177,7 @@ fn mount_shm(job: &Job, size: u64, flags: MountFlags) -> Result<(), Refusal> {
         Ok((rustix::fs::open(&path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, path))
     };
     let kept: Vec<(OwnedFd, _)> = job
+        .work
         .kept
         .iter()
         .map(hold)

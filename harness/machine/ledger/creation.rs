@@ -3,7 +3,7 @@
 use std::os::unix::fs::DirEntryExt;
 use std::{fs, io};
 
-use shmfault_engine::call::{Object, SHM_FOLDER};
+use shmfault_engine::call::{Object, SEMAPHORE_PREFIX, SHM_FOLDER};
 use shmfault_engine::op::Op;
 
 use super::file::Line;
@@ -12,11 +12,29 @@ use super::{Ledger, Owned, Wanted};
 use crate::machine::Asked;
 
 impl Ledger {
+    /// Whether a call can only make a file of the user's. Where they work in /dev/shm itself, the
+    /// run's are those that `shm_open` and `sem_open` make, whatever they are later renamed to.
+    fn makes_work(&self, asked: Asked) -> bool {
+        // How libc's `shm_open` looks to seccomp.
+        const OF_SHM_OPEN: u64 = (libc::O_RDWR | libc::O_NOFOLLOW | libc::O_CLOEXEC) as u64;
+        let (Object::Name(name), args) = (asked.call.object, asked.call.args) else { return false };
+        let is_object = match asked.call.op {
+            Op::Open => {
+                asked.is_by_posix_name
+                    || args.flags & OF_SHM_OPEN == OF_SHM_OPEN
+                    || name.starts_with(SEMAPHORE_PREFIX)
+            }
+            Op::Rename => self.inodes.contains(&args.inode) || name.starts_with(SEMAPHORE_PREFIX),
+            _ => false,
+        };
+        self.work.is_at_top && !is_object
+    }
+
     fn wanted_by(&self, asked: Asked) -> Option<Wanted> {
         let args = asked.call.args;
         let creates_key = |key| key == libc::IPC_PRIVATE || asked.has_flag(libc::IPC_CREAT);
         match (asked.call.op, asked.call.object) {
-            _ if self.isolated => None,
+            _ if self.isolated || self.makes_work(asked) => None,
             (Op::Open, Object::Name(name)) if asked.has_flag(libc::O_CREAT) => {
                 Some(Wanted::Name { name: name.to_vec(), inode: 0 })
             }
@@ -127,7 +145,8 @@ impl Ledger {
         let wanted = Wanted::Name { name: name.to_vec(), inode: 0 };
         let (intent, owned) =
             (self.since_the_run_began(Intent::new(wanted, 0)), Owned::Name(name.to_vec()));
-        if !self.is_kept(name) && !self.is_in_own_folder(name) && intent.made(&owned) {
+        let is_work = self.work.is_at_top || self.is_kept(name);
+        if !is_work && !self.is_in_own_folder(name) && intent.made(&owned) {
             self.claim(owned);
         }
     }

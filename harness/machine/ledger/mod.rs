@@ -24,6 +24,7 @@ use self::intent::{Intent, stamp_time};
 pub use self::owned::{Identity, Owned};
 use crate::kernel::{shm_folder, system_v};
 use crate::outcome::{self, Leftover};
+use crate::run::work::Work;
 
 /// How many files a run may have directly in /dev/shm. The kernel limits its other objects.
 pub const MOST_FILES: usize = 16_384;
@@ -32,8 +33,7 @@ const SPARED_KEPT: usize = 8;
 #[derive(Default)]
 pub struct Ledger {
     isolated: bool,
-    /// Entries of /dev/shm that hold the user's own work.
-    kept: Vec<Vec<u8>>,
+    work: Work,
     claims: HashMap<Owned, Identity>,
     inodes: HashSet<u64>,
     /// The inodes of other people's files that the run has moved or linked.
@@ -49,9 +49,9 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(isolated: bool, kept: Vec<Vec<u8>>, path: PathBuf) -> Ledger {
+    pub fn new(isolated: bool, work: Work, path: PathBuf) -> Ledger {
         let (began, file) = (Some(stamp_time()), LedgerFile::at(path));
-        Ledger { isolated, kept, began, file, ..Ledger::default() }
+        Ledger { isolated, work, began, file, ..Ledger::default() }
     }
 
     fn open_intents(&self) -> impl Iterator<Item = (i32, &Intent)> {
@@ -66,7 +66,7 @@ impl Ledger {
     /// `is_final` may notice late.
     pub fn is_overfull(&self, is_final: bool) -> bool {
         if self.isolated {
-            return shm_folder::count().saturating_sub(self.kept.len()) > MOST_FILES;
+            return shm_folder::count().saturating_sub(self.work.kept.len()) > MOST_FILES;
         }
         let files = || self.claims.keys().filter(|owned| matches!(owned, Owned::Name(_)));
         self.files_after_compacting > MOST_FILES
@@ -78,7 +78,7 @@ impl Ledger {
     }
 
     fn is_kept(&self, name: &[u8]) -> bool {
-        self.kept.iter().any(|kept| kept == shm_folder::top_of(name))
+        self.work.kept.iter().any(|kept| kept == shm_folder::top_of(name))
     }
 
     /// Whether `name` lies in a folder that the run made.

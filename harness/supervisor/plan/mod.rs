@@ -101,7 +101,7 @@ pub fn compile(job: &'static Job, sandbox: &Sandbox) -> Result<Compiled, RunErro
     builder.add_views(faults);
     builder.add_simulation(faults, sandbox);
     let recorded = builder.add_recording(job);
-    builder.feature(Features::FOREIGN_OBJECTS, !sandbox.is_isolated || !job.kept.is_empty());
+    builder.feature(Features::FOREIGN_OBJECTS, !sandbox.is_isolated || !job.work.kept.is_empty());
     builder.feature(Features::FAULT_EXISTING, options.fault_existing);
     builder.feature(Features::NEVER_TRAP, options.backend == Backend::Preload);
     builder.feature(Features::ALWAYS_TRAP, options.backend == Backend::Seccomp);

@@ -243,11 +243,14 @@ impl Backend for Hooked<'_> {
         let len = if answered { answer.len.min(answer.layout.size()) } else { 0 };
         let is_traced = topic == Topic::Record && self.run.has(Features::STACKS);
         let frames = is_traced.then(|| super::stack::current(self.run));
+        let is_by_posix_name =
+            matches!(self.request.subject, Subject::Path { form: PathForm::Memory, .. });
         let fill = |message: &mut Message| {
             if let Some(frames) = frames {
                 message.frames = frames;
             }
             message.set_call(call, result);
+            message.is_by_posix_name = is_by_posix_name.into();
             (message.fault, message.layout) =
                 (fault, if answered { answer.layout as u8 } else { 0 });
             // SAFETY: the real call has just filled in `len` bytes there, and an answer has room.
