@@ -2,6 +2,7 @@
 
 #[path = "cli/running.rs"]
 mod running;
+mod support;
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -10,7 +10,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use regex::Regex;
-use support::{Machine, c_program, installed};
+use support::{Machine, Ran, c_program, in_parallel, installed};
 
 fn root() -> &'static Path {
     env!("CARGO_MANIFEST_DIR").as_ref()
@@ -97,28 +97,34 @@ fn run_block(machine: &Machine, language: &str, text: &str) {
     }
 }
 
+/// Leaves out those that run real programs, unless `page` gives their path: tests/library.rs runs them.
+fn copy_quick_scenarios(machine: &Machine, page: &str) {
+    let mut copy = machine.command("cp");
+    copy.arg("-R").arg(root().join("scenarios")).arg(".");
+    Ran::of(copy).exits(0);
+    let real = machine.shell("grep -rl '^tags = .*\"real\"' scenarios");
+    for file in real.exits(0).stdout.lines().filter(|file| !page.contains(file)) {
+        fs::remove_file(machine.path(file)).unwrap();
+    }
+}
+
 #[test]
 fn every_command_and_scenario_works() {
     let Some(server) = c_program("cc", &["server.c"]).filter(|_| installed("python3")) else {
         return;
     };
     // The walk-through has its own test, in which its scenario has to fail.
-    for (path, page) in pages().into_iter().filter(|(path, _)| !path.ends_with("explore.md")) {
+    let pages = pages().into_iter().filter(|(path, _)| !path.ends_with("explore.md"));
+    in_parallel(pages, |(path, page)| {
         let machine = Machine::new();
         machine.install("server", &server);
         if path.ends_with("incidents.md") {
-            machine
-                .command("cp")
-                .arg("-R")
-                .arg(root().join("scenarios"))
-                .arg(".")
-                .status()
-                .unwrap();
+            copy_quick_scenarios(&machine, &page);
         } else if path.ends_with("ci.md") {
             machine.run("shmfault init").exits(0);
         }
         blocks(&page).for_each(|(language, text)| run_block(&machine, language, text));
-    }
+    });
 }
 
 #[test]

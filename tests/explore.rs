@@ -9,7 +9,7 @@ mod support;
 use std::fs;
 
 use serde_json::Value;
-use support::{Machine, Ran, c_program};
+use support::{Machine, c_program, in_parallel};
 
 const CAREFUL: &str = include_str!("explore/careful.c");
 
@@ -49,18 +49,17 @@ fn texts(finding: &Value, keys: &[&str]) -> String {
     texts.join(" ")
 }
 
-fn events(ran: &Ran, kind: &str) -> Vec<Value> {
-    let events = ran.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    events.filter(|event| event["event"] == kind).collect()
-}
-
 /// The mistake is the one finding, and its scenario fails with the mistake and passes without.
 #[track_caller]
 fn finds(machine: &Machine, mistake: &str, options: &str, subject: &str, expected: &str) -> Value {
     let shmfault = format!("env MISTAKE={mistake} shmfault");
     let out = format!("out/{mistake}");
-    let ran =
-        machine.run(&format!("{shmfault} explore --timeout 1s --out {out} {options} {subject}"));
+    // The limit is short only where it is meant to be reached, as by a server that fails to refuse.
+    let hangs =
+        expected.starts_with("hang") || (subject, mistake) == ("server.toml", "ignores-lock");
+    let limit = if hangs { "1s" } else { "60s" };
+    let ran = machine
+        .run(&format!("{shmfault} explore --timeout {limit} --out {out} {options} {subject}"));
     let [finding] = &findings(machine, &out)[..] else { panic!("{mistake}: {ran}") };
     assert_eq!(texts(finding, &["outcome", "call", "function"]), expected, "{ran}");
     let file = format!("{out}/{}", texts(finding, &["scenario"]));
@@ -70,29 +69,37 @@ fn finds(machine: &Machine, mistake: &str, options: &str, subject: &str, expecte
     finding.clone()
 }
 
-fn finds_every_mistake(machine: Machine, options: &str) {
-    let Some(machine) = with_careful(machine, "cc -g") else { return };
-    for (mistake, role, expected) in MISTAKES {
-        finds(&machine, mistake, options, &format!("-- ./careful {role}"), expected);
-    }
-    for role in ["posix", "by-pid", "sysv", "pair", "cpu"] {
-        let ran =
-            machine.run(&format!("shmfault explore {options} --out fine -- ./careful {role}"));
-        assert!(!ran.exits(0).says("no findings").stdout.contains("unreached"), "{ran}");
-        assert!(findings(&machine, "fine").is_empty());
-    }
-    let left = machine.shell("ls /dev/shm | grep ^explore-; grep ' 1165520945 ' /proc/sysvipc/shm");
-    left.prints("");
+fn finds_every_mistake(new: fn() -> Machine, options: &str) {
+    let on_a_machine = |test: &dyn Fn(&Machine)| {
+        let Some(machine) = with_careful(new(), "cc -g") else { return };
+        test(&machine);
+        let left = "ls /dev/shm | grep ^explore-; grep ' 1165520945 ' /proc/sysvipc/shm";
+        machine.shell(left).prints("");
+    };
+    in_parallel(MISTAKES, |(mistake, role, expected)| {
+        let subject = format!("-- ./careful {role}");
+        on_a_machine(&|machine| drop(finds(machine, mistake, options, &subject, expected)));
+    });
+    in_parallel(["posix", "by-pid", "sysv", "pair", "cpu"], |role| {
+        on_a_machine(&|machine| finds_nothing(machine, &format!("{options} -- ./careful {role}")));
+    });
+}
+
+#[track_caller]
+fn finds_nothing(machine: &Machine, arguments: &str) {
+    let ran = machine.run(&format!("shmfault explore --out fine {arguments}"));
+    assert!(!ran.exits(0).says("no findings").stdout.contains("unreached"), "{ran}");
+    assert!(findings(machine, "fine").is_empty());
 }
 
 #[test]
 fn each_mistake_is_found_and_its_fix_is_accepted() {
-    finds_every_mistake(Machine::new(), "");
+    finds_every_mistake(Machine::new, "");
 }
 
 #[test]
 fn an_ordinary_user_without_namespaces_finds_the_same() {
-    finds_every_mistake(Machine::ordinary(), "--isolation none");
+    finds_every_mistake(Machine::ordinary, "--isolation none");
 }
 
 #[test]
@@ -105,6 +112,15 @@ fn a_finding_has_its_line_also_in_optimised_and_static_programs() {
         assert_eq!(finding["line"], line, "{compiler}");
         assert!(texts(&finding, &["file"]).ends_with("careful.c"));
     }
+}
+
+#[test]
+fn the_calls_inside_a_static_sem_open_are_not_held_against_the_program() {
+    let Some(machine) = with_careful(Machine::new(), "cc -g -static") else { return };
+    let explore = "shmfault explore -- ./careful semaphore";
+    machine.run(explore).exits(0).says("no findings");
+    let careless = machine.run(&format!("env MISTAKE=unchecked-sem-open {explore}"));
+    careless.exits(1).says("death by SIGSEGV");
 }
 
 #[test]
@@ -148,9 +164,10 @@ fn a_server_is_explored_through_its_scenario() {
 fn a_loop_needs_no_more_runs() {
     let Some(machine) = machine() else { return };
     let runs = |rounds: u32| {
-        let ran =
-            machine.run(&format!("shmfault explore --format json -- ./careful sysv {rounds}"));
-        events(ran.exits(0), "summary")[0]["runs"].as_u64().unwrap()
+        // A run that is slow enough to be suspected of hanging would be repeated.
+        let options = "--timeout 60s --format json";
+        let ran = machine.run(&format!("shmfault explore {options} -- ./careful sysv {rounds}"));
+        ran.exits(0).events("summary")[0]["runs"].as_u64().unwrap()
     };
     assert_eq!(runs(300), runs(1));
 }
@@ -161,7 +178,7 @@ fn a_wait_that_ends_is_no_hang() {
     // Only the run that cannot have its first segment waits, and for longer than the first limit.
     let script = "./careful keep 2>&1 | grep -q 'many open' && sleep 2; true";
     let ran = machine.run(&format!("shmfault explore --format json -- sh -c \"{script}\""));
-    let trials = events(ran.exits(0), "trial");
+    let trials = ran.exits(0).events("trial");
     let mut slow = trials.iter().filter(|trial| texts(trial, &["fault"]).contains("ENFILE"));
     assert_eq!(slow.next().unwrap()["outcome"], "ok");
 }

@@ -1,15 +1,19 @@
 //! The scenarios that ship with the project: each passes, and none would without its faults.
 
-use std::io::Write;
+mod support;
+
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::time::Duration;
 
 use rustix::fs::{StatVfsMountFlags, statvfs};
-use serial_test::serial;
 use shmfault::outcome::Cause;
-use shmfault::run::{execute, namespaces_refusal};
+use shmfault::run::execute;
 use shmfault::scenario::{Effect, Fault, MountState};
 use shmfault::{Options, Scenario};
+use support::{AT_ONCE, Machine, Ran, in_ci, in_parallel, skip, tell};
+
+/// For the steps that have no timeout of their own. Compilers and servers are slow on a busy machine.
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 fn files() -> Vec<PathBuf> {
     let scenarios = Path::new(env!("CARGO_MANIFEST_DIR")).join("scenarios");
@@ -20,43 +24,34 @@ fn files() -> Vec<PathBuf> {
     files
 }
 
-fn in_ci() -> bool {
-    std::env::var_os("CI").is_some()
-}
-
-/// Goes round the test harness, which shows nothing that a passing test prints.
-fn tell(text: &str) {
-    std::io::stderr().write_all(format!("{text}\n").as_bytes()).unwrap();
-}
-
-fn skip(why: &str) {
-    assert!(!in_ci(), "CI may not skip: {why}");
-    tell(&format!("skipped: {why}"));
-}
-
-fn all_pass(isolation: &str) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_shmfault"));
-    command.args(["test", "--format", "tap", "--isolation", isolation]);
-    let output = command.args(in_ci().then_some("--no-skip")).args(files()).output().unwrap();
-    let [report, errors] = [&output.stdout, &output.stderr].map(shmfault::text::block);
-    assert!(output.status.success(), "{report}{errors}");
-    assert_eq!(report.lines().filter(|line| line.starts_with("ok ")).count(), files().len());
-    report.lines().filter(|line| line.contains("# SKIP")).for_each(tell);
+fn all_pass(machine: &Machine, options: &str, files: &[PathBuf]) {
+    let timeout = TIMEOUT.as_secs();
+    let mut command =
+        machine.line(&format!("shmfault test --format tap --timeout {timeout}s {options}"));
+    command.args(in_ci().then_some("--no-skip")).args(files);
+    let ran = Ran::of(command);
+    let passes = ran.exits(0).stdout.lines().filter(|line| line.starts_with("ok "));
+    assert_eq!(passes.clone().count(), files.len(), "{ran}");
+    passes.filter(|line| line.contains("# SKIP")).for_each(skip);
 }
 
 #[test]
-#[serial]
 fn every_scenario_passes_in_namespaces() {
-    match namespaces_refusal() {
-        Some(why) => skip(&why),
-        None => all_pass("namespaces"),
+    let machine = Machine::new();
+    if machine.has_namespaces() {
+        all_pass(&machine, &format!("--isolation namespaces -j {AT_ONCE}"), &files());
     }
 }
 
 #[test]
-#[serial]
 fn every_scenario_passes_without_namespaces() {
-    all_pass("none");
+    // On one machine they would take turns.
+    in_parallel(files(), |file| {
+        let machine = Machine::new();
+        let before = machine.objects();
+        all_pass(&machine, "--isolation none", std::slice::from_ref(&file));
+        assert_eq!(machine.objects(), before, "after {}", file.display());
+    });
 }
 
 /// Whether the machine's own /dev/shm is as `fault` would make it, as it is in Docker.
@@ -73,13 +68,14 @@ fn is_true_of_this_machine(fault: &Fault) -> bool {
 fn control(file: &Path) -> Option<String> {
     let mut scenario = Scenario::load(file).unwrap();
     let faults = std::mem::take(&mut scenario.faults);
-    let outcome = execute(&scenario, &Options::default()).unwrap();
+    let outcome =
+        execute(&scenario, &Options { timeout: Some(TIMEOUT), ..Options::default() }).unwrap();
     if let Some(why) = &outcome.skipped {
         skip(&format!("the control of {}: {why}", file.display()));
         return None;
     }
     if !outcome.isolated && faults.iter().any(is_true_of_this_machine) {
-        tell(&format!("no control for {}: /dev/shm really is so", file.display()));
+        tell("no control", &format!("/dev/shm really is as in {}", file.display()));
         return None;
     }
     // A build that breaks or a server that never starts would fail too, and prove nothing.
@@ -91,9 +87,9 @@ fn control(file: &Path) -> Option<String> {
 }
 
 #[test]
-#[serial]
 fn every_scenario_fails_without_its_faults() {
-    let wrong: Vec<String> = files().iter().filter_map(|file| control(file)).collect();
+    let wrong: Vec<String> =
+        in_parallel(files(), |file| control(&file)).into_iter().flatten().collect();
     assert!(wrong.is_empty(), "no expectation failed in:\n{}", wrong.join("\n"));
 }
 

@@ -1,8 +1,9 @@
 //! Every report format, fed with outcomes built by hand and read back by a real parser.
 
+mod support;
+
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
@@ -123,10 +124,7 @@ fn printable(file: &NamedTempFile) -> String {
 /// What a program prints, or `None` if it is not installed.
 fn output_of(command: &mut Command) -> Option<String> {
     let Ok(output) = command.output() else {
-        assert!(std::env::var_os("CI").is_none(), "CI needs {:?}", command.get_program());
-        // The test harness would swallow `eprintln!`.
-        let notice = format!("skipped: no {:?}\n", command.get_program());
-        std::io::stderr().write_all(notice.as_bytes()).unwrap();
+        support::skip(&format!("needs {:?}", command.get_program()));
         return None;
     };
     assert!(output.status.success(), "{output:?}");

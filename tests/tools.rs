@@ -1,5 +1,7 @@
 //! `ctl`, `demo` and `doctor`, through real runs.
 
+mod support;
+
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -175,10 +177,7 @@ impl Place {
             command.env_remove("CLICOLOR_FORCE").assert()
         };
         if shell(format!("{wrapper} true")).try_success().is_err() {
-            assert!(std::env::var_os("CI").is_none(), "CI may not skip `{wrapper}`");
-            // The test harness would hide what `eprintln` writes.
-            let notice = format!("skipped: `{wrapper}` does not work here\n");
-            std::io::stderr().write_all(notice.as_bytes()).unwrap();
+            support::skip(&format!("`{wrapper}` does not work here"));
             return None;
         }
         Some(shell(format!("install -m 755 '{SHMFAULT}' copy && {wrapper} ./copy {words}")))

@@ -106,8 +106,9 @@ fn a_closed_pipe_stops_the_suite_without_a_pass() {
 
 #[test]
 fn ctrl_c_sums_up_what_ran() {
-    let folder = Folder::with(&[("a.toml", VALID), ("b.toml", "[[step]]\nrun = 'sleep 20'\n")]);
-    let mut child = folder.command("test -j1").stdout(Stdio::piped()).spawn().unwrap();
+    let folder = Folder::with(&[("a.toml", VALID), ("b.toml", "[[step]]\nrun = 'sleep 600'\n")]);
+    let mut command = support::interruptible(folder.command("test -j1"));
+    let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
     assert!(lines.any(|line| line.contains("PASS")));
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();

@@ -1,6 +1,6 @@
 //! Runs one list of cases for each user, in both isolation modes and on both back ends.
 
-use std::cell::RefCell;
+use std::sync::Mutex;
 
 use regex::Regex;
 
@@ -85,7 +85,7 @@ fn whole(pattern: &str) -> Regex {
 
 pub fn check(cases: &[Case]) {
     let patterns = cases.iter().map(|case| (case, whole(case.healthy), whole(case.faulted)));
-    let (patterns, wrong) = (patterns.collect::<Vec<_>>(), RefCell::new(Vec::new()));
+    let (patterns, wrong) = (patterns.collect::<Vec<_>>(), Mutex::new(Vec::new()));
     everywhere(|machine, isolation, target| {
         for (case, healthy, faulted) in &patterns {
             let judge = |faults, holds: &dyn Fn(&str, &Ran) -> bool| {
@@ -96,7 +96,7 @@ pub fn check(cases: &[Case]) {
                     let line = format!(
                         "[{faults}] {script}: {user} {isolation} {target}: `{shown}`\n    {stderr}"
                     );
-                    wrong.borrow_mut().push(line);
+                    wrong.lock().unwrap().push(line);
                 }
             };
             if case.is_for_ordinary_users && machine.is_root() {
@@ -119,6 +119,6 @@ pub fn check(cases: &[Case]) {
             });
         }
     });
-    let wrong = wrong.into_inner();
+    let wrong = wrong.into_inner().unwrap();
     assert!(wrong.is_empty(), "{} runs went wrong:\n{}", wrong.len(), wrong.join("\n"));
 }

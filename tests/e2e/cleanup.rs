@@ -3,13 +3,12 @@
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
-use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::cases::run;
 use super::targets::{TARGETS, equipped, everywhere, in_each_mode};
-use crate::support::{Machine, Ran, forbid, require};
+use crate::support::{Machine, Ran, forbid, require, wait_until, with_enough_time};
 
 const FAULTS: [&str; 3] =
     ["stale name=e2e.s", "nattch-leak on=attach", "collide with=stranger key=0xe2e3"];
@@ -18,14 +17,6 @@ const FAULTS: [&str; 3] =
 const LITTER: &str = "shmget 0xe2e3 1; shmget 0xe2e1 77777 c; shmat; shmget 0 77777; shmat; rmid; \
     semget 0xe2e1 1 c; open e2e.s; open e2e.a c; rename e2e.a e2e.b; mkdir e2e.d; \
     openat /dev/shm/e2e.d/f c; sem-open e2e.c c; mkstemp; pid; fork; daemon; pid; say ready; hang; end";
-
-fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(30);
-    while !holds() {
-        assert!(Instant::now() < deadline, "never happened: {what}");
-        std::thread::sleep(Duration::from_millis(2));
-    }
-}
 
 /// Everything of a run that is still there. `log` holds its pids.
 fn remains(machine: &Machine, log: &str) -> String {
@@ -38,8 +29,9 @@ fn remains(machine: &Machine, log: &str) -> String {
 }
 
 /// Starts `run` and `test` in turn on a target that litters and then does `last`. When the litter is
-/// there, `end` gets shmfault's pid. `statuses` are those of the two commands; none if it is killed.
-fn leaves_nothing(options: &str, last: &str, end: fn(Pid), statuses: [Option<i32>; 2]) {
+/// there, `end` gets shmfault's pid; with no `end`, a timeout ends the run. `statuses` are those of the
+/// two commands; none if it is killed.
+fn leaves_nothing(last: &str, end: Option<fn(Pid)>, statuses: [Option<i32>; 2]) {
     everywhere(|machine, isolation, target| {
         let script = format!(
             "{target} '{LITTER}' >log; until grep -q ready log; do sleep 0.01; done; {last}"
@@ -53,29 +45,30 @@ fn leaves_nothing(options: &str, last: &str, end: fn(Pid), statuses: [Option<i32
         for ((command, subject), status) in
             [("run", "sh script"), ("test", "a.toml")].into_iter().zip(statuses)
         {
-            let _ = fs::remove_file(machine.path("log"));
-            let line = format!(
-                "shmfault {command} --isolation {isolation} --profile ./faults.toml {options} {subject}"
-            );
-            let mut command = machine.line(&line);
-            let mut child = command
-                .process_group(0)
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .spawn()
-                .unwrap();
-            let log = || fs::read_to_string(machine.path("log")).unwrap_or_default();
-            eventually("the target is ready", || log().contains("ready"));
-            assert_eq!(log().lines().count(), 3, "{line}: {}", log());
-            if last == HANG && options.is_empty() {
-                assert_eq!(remains(machine, "").contains("e2e.b"), isolation == "none");
-            }
-            end(Pid::from_child(&child));
-            assert_eq!(child.wait().unwrap().code(), status, "{line}");
-            if status.is_none() {
-                eventually("the supervisor has cleaned up", || remains(machine, &log()).is_empty());
-            }
-            assert_eq!(remains(machine, &log()), "", "{line}, {target}");
+            with_enough_time(300, |timeout| {
+                let timeout = if end.is_some() { "10min" } else { timeout };
+                let _ = fs::remove_file(machine.path("log"));
+                let options = format!("--isolation {isolation} --timeout {timeout}");
+                let line =
+                    format!("shmfault {command} {options} --profile ./faults.toml {subject}");
+                let mut command = machine.line(&line);
+                command.process_group(0).stdout(Stdio::null()).stderr(Stdio::null());
+                let mut child = command.spawn().unwrap();
+                let log = || fs::read_to_string(machine.path("log")).unwrap_or_default();
+                if let Some(end) = end {
+                    wait_until("the target is ready", || log().contains("ready"));
+                    if last == HANG {
+                        assert_eq!(remains(machine, "").contains("e2e.b"), isolation == "none");
+                    }
+                    end(Pid::from_child(&child));
+                }
+                assert_eq!(child.wait().unwrap().code(), status, "{line}");
+                if status.is_none() {
+                    wait_until("all is cleaned up", || remains(machine, &log()).is_empty());
+                }
+                assert_eq!(remains(machine, &log()), "", "{line}, {target}");
+                log().contains("ready").then(|| assert_eq!(log().lines().count(), 3, "{}", log()))
+            });
         }
     });
 }
@@ -84,28 +77,27 @@ const HANG: &str = "exec sleep 600";
 
 #[test]
 fn nothing_is_left_after_success() {
-    leaves_nothing("", "true", |_| {}, [Some(0), Some(0)]);
+    leaves_nothing("true", Some(|_| {}), [Some(0), Some(0)]);
 }
 
 #[test]
 fn nothing_is_left_after_a_timeout() {
-    leaves_nothing("--timeout 600ms", HANG, |_| {}, [Some(124), Some(1)]);
+    leaves_nothing(HANG, None, [Some(124), Some(1)]);
 }
 
 #[test]
 fn nothing_is_left_after_ctrl_c() {
     leaves_nothing(
-        "",
         HANG,
-        |pid| kill_process_group(pid, Signal::INT).unwrap(),
+        Some(|pid| kill_process_group(pid, Signal::INT).unwrap()),
         [Some(130), Some(130)],
     );
 }
 
 #[test]
 fn nothing_is_left_after_sigkill() {
-    leaves_nothing("", HANG, |pid| kill_process(pid, Signal::KILL).unwrap(), [None, None]);
-    leaves_nothing("", HANG, |pid| kill_process_group(pid, Signal::KILL).unwrap(), [None, None]);
+    leaves_nothing(HANG, Some(|pid| kill_process(pid, Signal::KILL).unwrap()), [None, None]);
+    leaves_nothing(HANG, Some(|pid| kill_process_group(pid, Signal::KILL).unwrap()), [None, None]);
 }
 
 #[test]
@@ -190,7 +182,7 @@ fn what_another_program_makes_meanwhile_stays() {
         "shmfault run --isolation none --fault 'remove sweep=1ms fires=any' sh -c '>started; cat'",
     );
     let mut child = command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    eventually("the run has started", || machine.path("started").exists());
+    wait_until("the run has started", || machine.path("started").exists());
     machine.run("dynamic 'shmget 0xe2e1 1 c; open e2e.a c'").prints("");
     assert!(child.wait().unwrap().success());
     machine.run("dynamic '?shmget 0xe2e1 0; rmid; ?unlink e2e.a'").prints("ok ok");
@@ -214,6 +206,17 @@ fn work_under_dev_shm_stays_visible_and_stays() {
             machine.shell(&script).exits(0).prints("before ENOENT before during");
         }
     });
+}
+
+#[test]
+fn auto_falls_back_when_namespaces_would_hide_tmpdir() {
+    for machine in Machine::for_each_user().filter(Machine::has_namespaces) {
+        machine.shell("echo before >/dev/shm/e2e.a").exits(0);
+        let run = "shmfault run sh -c 'true >/dev/shm/e2e.b; ls /dev/shm'";
+        machine.run(run).exits(0).prints("e2e.b");
+        machine.run(&format!("env TMPDIR=/dev/shm {run}")).exits(0).prints("e2e.a e2e.b");
+        machine.run("ls /dev/shm").prints("e2e.a");
+    }
 }
 
 #[test]

@@ -29,6 +29,15 @@ fn the_system_counters_do_what_the_mode_says() {
 
 #[test]
 #[rustfmt::skip]
+fn a_read_of_the_uptime_alone_fires_a_fault_that_changes_it() {
+    check(&[
+        case("cpu mode=zero", "cat /proc/uptime", NUMBERS, "[0-9.]+ 0.00"),
+        case("cpu mode=unavailable", "cat /proc/uptime", NUMBERS, "[0-9. ]+ exit-123"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
 fn every_view_of_the_load_average_agrees() {
     check(&[
         case("cpu scope=loadavg mode=pin value=123", "loadavg", NUMBERS, "123.00 123.00 123.00"),

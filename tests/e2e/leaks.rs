@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::cases::{Case, case, check};
 use super::targets::{TARGETS, everywhere, install_both};
-use crate::support::{Machine, c_program, installed};
+use crate::support::{Machine, c_program, in_parallel, installed};
 
 /// The input for tests/programs/replay.c, and the output that the leaking kernel gave.
 fn recordings() -> (String, String) {
@@ -31,26 +31,27 @@ fn recordings() -> (String, String) {
 
 #[test]
 fn all_recorded_sequences_give_the_recorded_counts() {
-    let (machine, (input, recorded)) = (Machine::ordinary(), recordings());
+    let (input, recorded) = recordings();
     assert_eq!(recorded.lines().count(), 1200);
-    if install_both(&machine, |compiler| c_program(compiler, &["replay.c"])).is_none() {
-        return;
-    }
-    machine.write("input", &input);
-    assert_ne!(machine.shell("shmfault run dynamic <input").exits(0).stdout, recorded);
-    for isolation in machine.isolations() {
-        for target in TARGETS {
-            let ran = machine.shell(&format!(
-                "shmfault run --isolation {isolation} --profile ubuntu-24.04 {target} <input"
-            ));
-            assert_eq!(ran.exits(0).stdout.lines().count(), 1200);
-            for ((shown, recorded), sequence) in
-                ran.stdout.lines().zip(recorded.lines()).zip(input.lines())
-            {
-                assert_eq!(shown, recorded, "{isolation}, {target}: {sequence}");
-            }
+    let replay = |options: &str| {
+        let machine = Machine::ordinary();
+        install_both(&machine, |compiler| c_program(compiler, &["replay.c"]))?;
+        machine.write("input", &input);
+        Some(machine.shell(&format!("shmfault run {options} <input")).exits(0).stdout.clone())
+    };
+    let Some(healthy) = replay("dynamic") else { return };
+    assert_ne!(healthy, recorded);
+    let isolations = Machine::ordinary().isolations();
+    let ways = isolations.iter().flat_map(|isolation| TARGETS.map(|target| (isolation, target)));
+    in_parallel(ways, |(isolation, target)| {
+        let shown =
+            replay(&format!("--isolation {isolation} --profile ubuntu-24.04 {target}")).unwrap();
+        assert_eq!(shown.lines().count(), 1200);
+        for ((shown, recorded), sequence) in shown.lines().zip(recorded.lines()).zip(input.lines())
+        {
+            assert_eq!(shown, recorded, "{isolation}, {target}: {sequence}");
         }
-    }
+    });
 }
 
 #[test]

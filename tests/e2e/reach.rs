@@ -6,7 +6,9 @@ use std::path::PathBuf;
 
 use super::cases::run;
 use super::targets::{TARGETS, equipped, everywhere, in_each_mode, scripted};
-use crate::support::{Machine, Ran, build, c_program, forbid, installed, is_root, require};
+use crate::support::{
+    Machine, Ran, build, c_program, forbid, in_parallel, installed, is_root, require,
+};
 
 const SECOND: &str = "--fault 'error call=shmget errno=ENOSPC when=2'";
 /// It tidies up, as without namespaces nothing else can after a program that is out of reach.
@@ -21,9 +23,11 @@ fn go(with_cgo: bool) -> Option<PathBuf> {
 
 /// Each of `starts` is a command line in which `$` stands for the program and its arguments.
 fn second_shmget_fails(program: Option<PathBuf>, starts: &[&str]) {
-    let (Some(program), machine) = (program, Machine::ordinary()) else { return };
-    machine.install("program", &program);
-    for isolation in machine.isolations() {
+    let Some(program) = program else { return };
+    let isolations = Machine::ordinary().isolations();
+    in_parallel(isolations, |isolation| {
+        let machine = Machine::ordinary();
+        machine.install("program", &program);
         for start in starts.iter().map(|start| start.replace('$', &format!("./program {THREE}"))) {
             let with = |fault| {
                 machine.run(&format!("shmfault run --isolation {isolation} {fault} {start}"))
@@ -39,7 +43,7 @@ fn second_shmget_fails(program: Option<PathBuf>, starts: &[&str]) {
                 assert_eq!(shown, wanted, "{ran}");
             }
         }
-    }
+    });
 }
 
 const USUAL_STARTS: &[&str] =

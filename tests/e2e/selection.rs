@@ -103,7 +103,7 @@ fn a_seed_replays_in_every_mode_and_on_both_back_ends() {
         --fault 'stale name=e2e.*' --fault 'corrupt call=shmat when=2' --profile nattch-leak";
     const SCRIPT: &str = "40* ?semget 0xe2e1 1 c; shmget 0 1p; stat nattch; 2* shmat; dump; \
         open e2e.a; mmap 1p; dump";
-    let seen = std::cell::RefCell::new(std::collections::BTreeSet::new());
+    let seen = std::sync::Mutex::new(std::collections::BTreeSet::new());
     in_each_mode(|machine, isolation| {
         let with = |seed: &str, target| {
             machine.run(&format!(
@@ -115,13 +115,13 @@ fn a_seed_replays_in_every_mode_and_on_both_back_ends() {
             first.exits(0).stderr.rsplit_once("replay with ").expect("no seed is printed");
         for target in TARGETS {
             assert_eq!(shown(&with(advice.trim(), target)), shown(&first));
-            seen.borrow_mut()
-                .extend([1, 2].map(|seed| (seed, shown(&with(&format!("--seed {seed}"), target)))));
+            let seeded = [1, 2].map(|seed| (seed, shown(&with(&format!("--seed {seed}"), target))));
+            seen.lock().unwrap().extend(seeded);
         }
         let unseeded = run(machine, isolation, "nattch value=1", "dynamic", "shmget 0 1p; stat");
         assert!(!unseeded.stderr.contains("--seed"), "{unseeded}");
     });
-    if let Ok([(_, one), (_, two)]) = <[_; 2]>::try_from(Vec::from_iter(seen.take()))
+    if let Ok([(_, one), (_, two)]) = <[_; 2]>::try_from(Vec::from_iter(seen.into_inner().unwrap()))
         .inspect_err(|seen| assert!(seen.is_empty(), "{seen:#?}"))
     {
         assert_ne!(one, two);

@@ -1,7 +1,7 @@
 //! `limit` and `mount`, and how they and `stale` compare with the real conditions.
 
 use super::cases::{case, check, run, shown};
-use super::targets::{TARGETS, equipped};
+use super::targets::{TARGETS, equipped, everywhere};
 use crate::support::{Machine, Ran, installed};
 
 #[test]
@@ -15,6 +15,23 @@ fn dev_shm_is_small() {
         case(SMALL, "fork; open e2e.a c; fallocate 1M; end; open e2e.b c; fallocate 1p; unlink e2e.a; ?fallocate 1p", "ok", "ENOSPC ok"),
         case(SMALL, "open e2e.a c; ftruncate 900M; mmap 900M; touch 900M 100M; say sparse; touch 2M", "sparse", "sparse SIGBUS").under_seccomp("SIGBUS"),
     ]);
+}
+
+#[test]
+fn a_leftover_larger_than_dev_shm_is_planted_only_if_it_is_sparse() {
+    everywhere(|machine, isolation, target| {
+        // The first is planted before the run, and the second at its first use.
+        for name in ["e2e.a", "e2e.*"] {
+            let with = |keys: &str| {
+                let faults = format!("limit shm_size=1MiB & stale name={name} {keys}");
+                run(machine, isolation, &faults, target, "open e2e.a; fstat size; statfs free")
+            };
+            with("size=1MiB").exits(0).prints("1048576 0");
+            with("size=2MiB fill=zero").exits(0).says("2097152");
+            with("size=2MiB").exits(125).says("cannot plant /dev/shm/e2e.a: No space left");
+            assert!(!machine.objects().contains("e2e.a"));
+        }
+    });
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! Every feature of a step and every expectation, passing and failing.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::Value;
 
 use super::targets::{equipped, everywhere};
@@ -89,9 +92,7 @@ fn each_scenario_gets_its_verdict() {
             machine.write(&format!("{index}.toml"), file(scenario, target));
         }
         let ran = machine.run(&format!("shmfault test --format json --isolation {isolation} ."));
-        let events =
-            ran.exits(1).stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        let verdicts: Vec<_> = events.filter(|event| event["event"] == "scenario").collect();
+        let verdicts = ran.exits(1).events("scenario");
         assert_eq!(verdicts.len(), SCENARIOS.len());
         let misjudged = |verdict: &Value| {
             let (scenario, wanted) = SCENARIOS[verdict["name"].as_str()?.parse::<usize>().ok()?];
@@ -117,6 +118,7 @@ fn kill_finds_a_daemon_whose_parent_is_just_exiting() {
 }
 
 fn file(scenario: &str, target: &str) -> String {
+    static TARGET: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\bT\b").unwrap());
     let text = scenario.replace("---", "\n[[step]]\n").replace(" | ", "\n");
-    regex::Regex::new(r"\bT\b").unwrap().replace_all(&text, target).into()
+    TARGET.replace_all(&text, target).into()
 }

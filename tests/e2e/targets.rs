@@ -31,15 +31,19 @@ pub fn equipped(machine: Machine) -> Option<Machine> {
 }
 
 /// Calls `test` for each user and each isolation mode, with a machine that has the scripted targets.
-pub fn in_each_mode(test: impl Fn(&Machine, &str)) {
-    for machine in Machine::for_each_user().filter_map(equipped) {
-        machine.isolations().iter().for_each(|isolation| test(&machine, isolation));
-    }
+pub fn in_each_mode(test: impl Fn(&Machine, &str) + Sync) {
+    with_each(&[""], |machine, isolation, _| test(machine, isolation));
 }
 
 /// Like [`in_each_mode`], and also for each of [`TARGETS`].
-pub fn everywhere(test: impl Fn(&Machine, &str, &str)) {
-    in_each_mode(|machine, isolation| {
-        TARGETS.iter().for_each(|target| test(machine, isolation, target))
+pub fn everywhere(test: impl Fn(&Machine, &str, &str) + Sync) {
+    with_each(&TARGETS, test);
+}
+
+fn with_each(targets: &[&str], test: impl Fn(&Machine, &str, &str) + Sync) {
+    Machine::in_each_mode(targets, |machine, isolation, target| {
+        if let Some(machine) = equipped(machine) {
+            test(&machine, isolation, target);
+        }
     });
 }

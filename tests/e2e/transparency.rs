@@ -5,7 +5,7 @@ use std::process::Command;
 
 use super::cases::run;
 use super::targets::{TARGETS, equipped, install_both};
-use crate::support::{Machine, Ran, c_program, is_root, require, source};
+use crate::support::{Machine, Ran, c_program, installed, is_root, require, source};
 
 /// Faults that never fire, and so between them bring every kind of hook into play.
 const IDLE: [&str; 3] = [
@@ -15,30 +15,22 @@ const IDLE: [&str; 3] = [
 ];
 
 fn goes_unnoticed(hazard: &str) {
-    let machines = Machine::for_each_user().filter(|machine| hazard != "uid" || machine.is_root());
-    for machine in machines {
-        if install_both(&machine, |compiler| c_program(compiler, &["hazards.c"])).is_none() {
+    Machine::in_each_mode(&TARGETS, |machine, isolation, target| {
+        if hazard == "uid" && !machine.is_root()
+            || install_both(&machine, |compiler| c_program(compiler, &["hazards.c"])).is_none()
+        {
             return;
         }
-        let isolations = machine.isolations();
-        for target in TARGETS {
-            let alone = machine.run(&format!("{target} {hazard}"));
-            assert!(alone.exits(0).stdout.lines().any(|line| line == "0 surprises"), "{alone}");
-            machine.run("rm -f /dev/shm/e2e.root /dev/shm/e2e.work");
-            for isolation in isolations {
-                for faults in IDLE {
-                    let ran = run(&machine, isolation, faults, target, hazard);
-                    assert_eq!(ran.exits(0).stdout, alone.stdout, "{ran}");
-                }
-                let reached =
-                    run(&machine, isolation, "error key=0xe2ee errno=EIO", target, hazard);
-                assert!(
-                    reached.exits(0).stdout.ends_with(&format!("errno {}\n", libc::EIO)),
-                    "{reached}"
-                );
-            }
+        let alone = machine.run(&format!("{target} {hazard}"));
+        assert!(alone.exits(0).stdout.lines().any(|line| line == "0 surprises"), "{alone}");
+        machine.run("rm -f /dev/shm/e2e.root /dev/shm/e2e.work");
+        for faults in IDLE {
+            let ran = run(&machine, isolation, faults, target, hazard);
+            assert_eq!(ran.exits(0).stdout, alone.stdout, "{ran}");
         }
-    }
+        let reached = run(&machine, isolation, "error key=0xe2ee errno=EIO", target, hazard);
+        assert!(reached.exits(0).stdout.ends_with(&format!("errno {}\n", libc::EIO)), "{reached}");
+    });
 }
 
 #[test]
@@ -91,6 +83,23 @@ fn with_null_and_unmapped_pointers() {
 #[test]
 fn with_calls_that_the_kernel_refuses() {
     goes_unnoticed("misuse");
+}
+
+#[test]
+fn a_shell_in_a_terminal_sees_a_command_stop_itself_and_can_resume_it() {
+    if !installed("script") {
+        return;
+    }
+    let machine = Machine::new();
+    let job = r#"set -m
+        "$@" sh -c 'kill -TSTP $$; echo resumed; exit 7'
+        echo $?; fg >/dev/null; echo $?"#;
+    machine.write("job", job);
+    let wrappers = machine.isolations().iter().map(|way| format!("shmfault run --isolation {way}"));
+    for wrapper in [String::new()].into_iter().chain(wrappers) {
+        let ran = machine.run(&format!("script -qec 'sh job {wrapper}' /dev/null"));
+        ran.exits(0).says(&format!("{}\r\nresumed\r\n7\r\n", 128 + libc::SIGTSTP));
+    }
 }
 
 /// Builds tests/programs/interposer.rs, which as a cdylib needs a package of its own.

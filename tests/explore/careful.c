@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -85,6 +86,18 @@ static int use_pair(void) {
     return made < 2;
 }
 
+/* It passes over names that are taken. */
+static int use_semaphore(void) {
+    sem_t *semaphore = SEM_FAILED;
+    for (int tries = 0; semaphore == SEM_FAILED && tries < 3; tries++) {
+        sprintf(name, "/explore-%d-%d", getpid(), tries);
+        semaphore = sem_open(name, O_CREAT | O_EXCL, 0600, 0);
+    }
+    if (semaphore == SEM_FAILED && !makes("unchecked-sem-open")) return refuse("sem_open");
+    sem_post(semaphore);
+    return sem_unlink(name) ? refuse("sem_unlink") : 0;
+}
+
 static int show_load(void) {
     long user = 0, nice = 0, system = 0, idle = 0;
     FILE *file = fopen("/proc/stat", "r");
@@ -122,6 +135,7 @@ int main(int argc, char **argv) {
         if (!strcmp(role, "sysv")) status = use_segment();
         else if (!strcmp(role, "keep")) status = shmget(IPC_PRIVATE, SIZE, 0600) < 0 && refuse("shmget");
         else if (!strcmp(role, "pair")) status = use_pair();
+        else if (!strcmp(role, "semaphore")) status = use_semaphore();
         else if (!strcmp(role, "cpu")) status = show_load();
         else if (!strcmp(role, "client")) status = visit();
         else status = use_file(strcmp(role, "server") ? NULL : serve);

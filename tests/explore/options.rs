@@ -5,7 +5,8 @@ use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{events, findings, machine, texts};
+use crate::support::Ran;
+use crate::{findings, machine, texts};
 
 const CRASHING: &str = "env MISTAKE=unchecked-mmap shmfault explore";
 
@@ -66,7 +67,7 @@ fn shards_cover_the_trials_once() {
     let trials = |options: &[&str]| {
         let explore =
             |option| machine.run(&format!("{CRASHING} --format json {option} -- ./careful posix"));
-        let trials = options.iter().flat_map(|option| events(&explore(option), "trial"));
+        let trials = options.iter().flat_map(|option| explore(option).events("trial"));
         let mut trials: Vec<_> = trials.map(|trial| texts(&trial, &["fault", "outcome"])).collect();
         trials.sort();
         trials
@@ -106,7 +107,7 @@ fn odd_text_stays_text_in_the_page_and_the_scenario() {
     let mut command =
         machine.line(&format!("{CRASHING} --html page.html --out out -- ./careful posix 1"));
     command.arg("<script>'''\"\u{1b}[31m\n\\");
-    assert!(!crate::Ran::of(command).exits(1).stdout.contains('\u{1b}'));
+    assert!(!Ran::of(command).exits(1).stdout.contains('\u{1b}'));
     let page = fs::read_to_string(machine.path("page.html")).unwrap();
     assert!(page.contains("class=\"cell crash\"") && page.contains("class=\"cell refused\""));
     assert!(!page.contains("<script") && !page.contains('\u{1b}'));

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::support::{Machine, build, installed, require};
+use crate::support::{AT_ONCE, Machine, build, installed, require, with_enough_time};
 use crate::{findings, texts};
 
 const MANUAL: &str = include_str!("../../docs/explore.md");
@@ -21,7 +21,13 @@ fn explore(header: &str, compiler: &str, source: &str) -> Option<Vec<String>> {
         is_there.then(|| build(compiler, &[source]).unwrap_or_else(|ran| panic!("{ran}")))?;
     let machine = Machine::new();
     machine.install("program", &program);
-    machine.run("shmfault explore --timeout 1s --out out -- ./program").exits(1);
+    let ran = with_enough_time(1000, |limit| {
+        let ran = machine.run(&format!(
+            "shmfault explore -j {AT_ONCE} --timeout {limit} --out out -- ./program"
+        ));
+        (!ran.stderr.contains("Give a slow program --timeout")).then_some(ran)
+    });
+    ran.exits(1);
     let found = findings(&machine, "out").into_iter();
     Some(
         found

@@ -1,5 +1,5 @@
-/* Calls every hooked symbol with each argument bad in turn, each time in a new process, and prints
- * "SYMBOL ARGUMENT VALUE: " and then "ok", "errno N", "exec" or "crash". */
+/* arguments PART PARTS: calls its share of the hooked symbols with each argument bad in turn, each time
+ * in a new process, and prints "SYMBOL ARGUMENT VALUE: " and then "ok", "errno N", "exec" or "crash". */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -139,12 +139,13 @@ static void try(const char *name, const char *shape, int position, int which, ch
     close(file), remove("/dev/shm/file"), remove("/dev/shm/made");
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    if (argc != 3) return 2;
     page = sysconf(_SC_PAGESIZE);
     pages = mmap(0, 4 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     mprotect(pages + 2 * page, page, PROT_NONE), mprotect(pages + 3 * page, page, PROT_READ);
     char *outcome = mmap(0, page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    for (size_t row = 0; row < sizeof rows / sizeof *rows; row++) {
+    for (size_t row = atoi(argv[1]); row < sizeof rows / sizeof *rows; row += atoi(argv[2])) {
         const char *shape = rows[row].shape;
         /* Id 0 is one of the bad values, and has to mean the same in every run. */
         do segment = shmget(IPC_PRIVATE, page, 0600); while (!segment && !shmctl(0, IPC_RMID, 0));

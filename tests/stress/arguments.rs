@@ -1,7 +1,7 @@
 //! Bad pointers and extreme sizes get from a hook what they get from libc.
 
 use super::state::with_program;
-use crate::support::{Machine, installed};
+use crate::support::{AT_ONCE, Machine, in_parallel, installed};
 
 /// Faults that have every call looked at, and change none.
 const ARMED: &str = "--fault 'delay for=1s when=999999999 fires=any' \
@@ -11,10 +11,13 @@ const ARMED: &str = "--fault 'delay for=1s when=999999999 fires=any' \
 const FREQUENT: &str = "--fault 'limit shm_size=1GiB' \
     --fault 'cpu mode=frozen scope=system,loadavg,process,thread when=999999999 fires=any'";
 
-/// What each call came to, on a fresh machine.
+/// What each call came to, on fresh machines.
 fn outcomes(wrapper: &str) -> Option<String> {
-    let machine = with_program(Machine::ordinary(), "arguments")?;
-    Some(machine.run(&format!("{wrapper} arguments")).exits(0).stdout.clone())
+    let part = |part| {
+        let machine = with_program(Machine::ordinary(), "arguments")?;
+        Some(machine.run(&format!("{wrapper} arguments {part} {AT_ONCE}")).exits(0).stdout.clone())
+    };
+    in_parallel(0..AT_ONCE, part).into_iter().collect()
 }
 
 #[test]

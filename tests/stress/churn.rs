@@ -8,11 +8,11 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use super::state::{assert_clean, objects, processes, records, scaled, wait_until, with_program};
-use crate::support::Machine;
+use super::state::{assert_clean, processes, scaled, with_program};
+use crate::support::{Machine, in_parallel, wait_until};
 
-/// How many runs there are between looks at the machine.
-const BATCH: u64 = 30;
+/// How many runs there are between looks at the machine: each kind of scenario twice.
+const BATCH: u64 = 14;
 const FAULTS: &str = "
     [[fault]]
     kind = 'error'
@@ -46,36 +46,38 @@ fn scenario(seed: u64) -> (String, Option<&'static str>) {
     (format!("{FAULTS}{rest}"), cause)
 }
 
-/// The machines, isolation modes and back ends, taken in turn.
-fn setups() -> Option<Vec<(Machine, String)>> {
+/// Calls `test` with each number below `count`, and a machine and options. The users, isolation modes
+/// and back ends take turns at `streak` numbers each.
+fn in_each_setup(count: u64, streak: u64, test: impl Fn(&Machine, &str, u64) + Sync) {
     let mut setups = Vec::new();
     for (backend, new) in [
         ("preload", Machine::new as fn() -> Machine),
         ("preload", Machine::ordinary),
         ("seccomp", Machine::new),
     ] {
-        let isolations = new().isolations();
-        for isolation in isolations {
-            let machine = with_program(new(), "churn")?;
-            machine.run("churn 0 bystander").exits(0);
-            setups.push((machine, format!("--isolation {isolation} --backend {backend}")));
-        }
+        let options = |isolation| (new, format!("--isolation {isolation} --backend {backend}"));
+        setups.extend(new().isolations().iter().map(options));
     }
-    Some(setups)
+    in_parallel(setups.iter().zip(0..), |((new, options), turn)| {
+        let Some(machine) = with_program(new(), "churn") else { return };
+        machine.run("churn 0 bystander").exits(0);
+        let numbers = (0..count).filter(|number| number / streak % setups.len() as u64 == turn);
+        numbers.for_each(|number| test(&machine, options, number));
+    });
 }
 
 #[test]
 fn killed_targets_get_the_right_verdict_and_leave_nothing() {
-    let Some(setups) = setups() else { return };
-    for batch in 0..scaled(6 * BATCH, 10_000).div_ceil(BATCH) {
-        let (machine, options) = &setups[batch as usize % setups.len()];
+    in_each_setup(scaled(6 * BATCH, 10_000).div_ceil(BATCH), 1, |machine, options, batch| {
         machine.run(&format!("churn {batch} bystander")).exits(0);
-        let (before, first) = (objects(machine), batch * BATCH);
+        let (before, first) = (machine.objects(), batch * BATCH);
         for index in 0..BATCH {
             machine.write(&format!("{index}.toml"), scenario(first + index).0);
         }
-        let records =
-            records(machine.run(&format!("shmfault test {options} --format json .")).exits(1));
+        let records = machine
+            .run(&format!("shmfault test {options} --format json ."))
+            .exits(1)
+            .events("scenario");
         assert_eq!(records.len() as u64, BATCH);
         for record in records {
             let seed = first + record["name"].as_str().unwrap().parse::<u64>().unwrap();
@@ -87,7 +89,7 @@ fn killed_targets_get_the_right_verdict_and_leave_nothing() {
             assert_eq!(record["status"], cause.map_or("passed", |_| "failed"), "{record}");
         }
         assert_clean(machine, &before, &format!("the seeds from {first}, {options}"));
-    }
+    });
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -166,16 +168,14 @@ fn kill_at_random(machine: &Machine, options: &str, victim: Victim, seed: u64) {
 
 #[test]
 fn a_killed_shmfault_leaves_nothing_and_takes_nothing_else() {
-    let Some(setups) = setups() else { return };
     let victims = [Victim::Harness, Victim::Group, Victim::Supervisor, Victim::Both];
-    for seed in 0..scaled(48, 1000) {
-        let (machine, options) = &setups[seed as usize / victims.len() % setups.len()];
-        let (victim, before) = (victims[seed as usize % victims.len()], objects(machine));
+    in_each_setup(scaled(48, 1000), victims.len() as u64, |machine, options, seed| {
+        let (victim, before) = (victims[seed as usize % victims.len()], machine.objects());
         kill_at_random(machine, options, victim, seed);
-        let after = objects(machine);
+        let after = machine.objects();
         let what = format!("seed {seed}, {victim:?}, {options}:\n{before}\nbecame\n{after}");
         assert!(before.lines().all(|old| after.lines().any(|line| line == old)), "{what}");
         // The bystander has made three objects during the run.
         assert_eq!(after.lines().count(), before.lines().count() + 3, "{what}");
-    }
+    });
 }

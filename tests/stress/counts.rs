@@ -1,6 +1,6 @@
 //! The tool's counts against the target's own, with 64 processes or threads racing.
 
-use super::state::{records, scaled, with_program};
+use super::state::{scaled, with_program};
 use crate::support::Machine;
 
 /// A `when`, and one in how many calls it fires on.
@@ -56,8 +56,10 @@ fn under_test(backend: &str, calls: u64) {
         );
         machine.write("count.toml", scenario);
         let options = format!("--isolation {isolation} --backend {backend} --format json");
-        let record =
-            &records(machine.run(&format!("shmfault test {options} count.toml")).exits(0))[0];
+        let record = &machine
+            .run(&format!("shmfault test {options} count.toml"))
+            .exits(0)
+            .events("scenario")[0];
         assert_eq!(record["steps"][0]["stdout"].as_str().unwrap().trim(), fired.to_string());
         assert_eq!(record["faults"][0]["fired"], fired, "{command}");
         assert_eq!(record["faults"][0]["matched"], calls, "{command}");
@@ -67,7 +69,7 @@ fn under_test(backend: &str, calls: u64) {
 
 #[test]
 fn run_counts_exactly_with_the_shim() {
-    under_run("preload", 1_000_000);
+    under_run("preload", scaled(256_000, 1_000_000));
 }
 
 #[test]

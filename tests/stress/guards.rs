@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use super::state::{assert_clean, objects, processes, scaled, with_program};
+use super::state::{assert_clean, processes, scaled, with_program};
 use crate::support::{Machine, Ran, is_root, require};
 
 #[test]
@@ -86,7 +86,7 @@ fn no_fault_and_no_clean_up_follows_a_link_out_of_the_run() {
             let count = fs::read_dir(machine.path("outside")).unwrap().count();
             (fs::read(machine.path("outside/file")).unwrap(), status.ctime_nsec(), count)
         };
-        let (outside, before) = (look(), objects(&machine));
+        let (outside, before) = (look(), machine.objects());
         for isolation in machine.isolations() {
             for backend in ["preload", "seccomp"] {
                 for fault in faults {

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::state::{assert_clean, objects, processes, scaled, with_program};
+use super::state::{assert_clean, processes, scaled, with_program};
 use crate::support::{Machine, Ran, require};
 
 const MOST_FILES: u64 = 16_384;
@@ -22,7 +22,7 @@ fn run_small(machine: &Machine, line: &str) -> Ran {
         let files = folders.filter_map(|folder| fs::read_dir(folder.path()).ok()).flatten();
         files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum::<u64>()
     };
-    let (mut kilobytes, mut disk, before) = (HashMap::new(), 0, objects(machine));
+    let (mut kilobytes, mut disk, before) = (HashMap::new(), 0, machine.objects());
     let ran = std::thread::scope(|scope| {
         let running = scope.spawn(|| machine.run(line));
         while !running.is_finished() {
@@ -79,12 +79,10 @@ fn a_scenario_past_a_limit_is_refused_quickly_in_little_memory() {
         ),
     ];
     let check = |path: &str, status| {
-        let started = Instant::now();
-        let ran = machine.shell(&format!("ulimit -d 262144; exec shmfault check {path}"));
-        assert!(
-            ran.exits(status).stderr.len() < 50_000 && started.elapsed().as_secs() < 20,
-            "{ran}"
-        );
+        // The time is CPU time, which other work on the machine does not add to.
+        let ran =
+            machine.shell(&format!("ulimit -d 262144; ulimit -t 20; exec shmfault check {path}"));
+        assert!(ran.exits(status).stderr.len() < 50_000, "{ran}");
     };
     let check_text = |text: String, status| {
         machine.write("large.toml", text);

@@ -1,11 +1,8 @@
 //! Sets a throw-away machine up, and looks at what is on it.
 
 use std::fs;
-use std::time::{Duration, Instant};
 
-use serde_json::Value;
-
-use crate::support::{Machine, Ran, c_program};
+use crate::support::{Machine, c_program};
 
 pub fn scaled(short: u64, full: u64) -> u64 {
     if std::env::var_os("SHMFAULT_STRESS").is_some_and(|size| size == "full") {
@@ -19,18 +16,6 @@ pub fn scaled(short: u64, full: u64) -> u64 {
 pub fn with_program(machine: Machine, name: &str) -> Option<Machine> {
     machine.install(name, &c_program("cc", &[&format!("{name}.c")])?);
     Some(machine)
-}
-
-/// The scenarios' records in the output of `--format json`.
-pub fn records(ran: &Ran) -> Vec<Value> {
-    let events = ran.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    events.filter(|event| event["event"] == "scenario").collect()
-}
-
-/// The machine's files in /dev/shm and in TMPDIR, and its segments and semaphore sets.
-pub fn objects(machine: &Machine) -> String {
-    let list = "ls -A /dev/shm tmp; cd /proc/sysvipc && cut -c -21 shm sem";
-    machine.shell(list).exits(0).stdout.clone()
 }
 
 /// The id and name of each living process that works in the machine's folder.
@@ -47,15 +32,5 @@ pub fn processes(machine: &Machine) -> Vec<(i32, String)> {
 #[track_caller]
 pub fn assert_clean(machine: &Machine, before: &str, after_what: &str) {
     assert_eq!(processes(machine), [], "after {after_what}");
-    assert_eq!(objects(machine), before, "after {after_what}");
-}
-
-/// For what nothing announces, such as the end of a process that is not a child.
-#[track_caller]
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !holds() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(1));
-    }
+    assert_eq!(machine.objects(), before, "after {after_what}");
 }

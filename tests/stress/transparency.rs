@@ -1,20 +1,26 @@
 //! Other projects' own tests give the same results wrapped, with no fault, as unwrapped.
 
-use super::state::{assert_clean, objects, scaled};
-use crate::support::{Machine, Ran, installed, require};
+use super::state::{assert_clean, scaled};
+use crate::support::{Machine, Ran, in_parallel, installed, require};
 
 /// Returns the `results` of `command`, which must be the same in each way to wrap it.
 fn compare(command: &str, results: impl Fn(&Ran) -> Vec<String>) -> Vec<String> {
-    let machine = Machine::new();
-    let (plain, before) = (results(machine.run(command).exits(0)), objects(&machine));
-    for isolation in machine.isolations() {
-        for backend in ["preload", "seccomp"] {
-            let options = format!("--isolation {isolation} --backend {backend}");
-            let wrapped = machine.run(&format!("shmfault run {options} {command}"));
-            assert_eq!(results(wrapped.exits(0)), plain, "{wrapped}");
-            assert_clean(&machine, &before, &wrapped.command);
-        }
+    let mut wrappers = vec![String::new()];
+    for isolation in Machine::new().isolations() {
+        let wrapper = |backend| format!("shmfault run --isolation {isolation} --backend {backend}");
+        wrappers.extend(["preload", "seccomp"].map(wrapper));
     }
+    let runs = in_parallel(&wrappers, |wrapper| {
+        let machine = Machine::new();
+        let before = machine.objects();
+        let ran = machine.run(&format!("{wrapper} {command}"));
+        if !wrapper.is_empty() {
+            assert_clean(&machine, &before, &ran.to_string());
+        }
+        ran
+    });
+    let plain = results(&runs[0]);
+    runs.iter().for_each(|ran| assert_eq!(results(ran.exits(0)), plain, "{ran}"));
     plain
 }
 

@@ -14,7 +14,7 @@ use rustix::fs::{FlockOperation, Mode, OFlags, flock};
 use rustix::mount::{MountFlags, MountPropagationFlags};
 use tempfile::TempDir;
 
-use super::{Ran, is_root, require};
+use super::{Ran, in_parallel, is_root, require};
 
 const NOBODY: u32 = 65534;
 
@@ -72,9 +72,24 @@ impl Machine {
         Machine::create(is_root())
     }
 
-    /// One for root, if the tests run as root, and then one for an ordinary user.
+    /// What makes one for root, if the tests run as root, and what makes one for an ordinary user.
+    fn makers() -> impl Iterator<Item = fn() -> Machine> {
+        [Machine::new, Machine::ordinary].into_iter().take(1 + usize::from(is_root()))
+    }
+
     pub fn for_each_user() -> impl Iterator<Item = Machine> {
-        [false, true].into_iter().take(1 + usize::from(is_root())).map(Machine::create)
+        Machine::makers().map(|new| new())
+    }
+
+    /// Calls `test` for each user, isolation mode and variant, side by side on a machine each.
+    pub fn in_each_mode<V: Sync>(variants: &[V], test: impl Fn(Machine, &str, &V) + Sync) {
+        let mut modes = Vec::new();
+        for new in Machine::makers() {
+            for isolation in new().isolations() {
+                modes.extend(variants.iter().map(|variant| (new, *isolation, variant)));
+            }
+        }
+        in_parallel(modes, |(new, isolation, variant)| test(new(), isolation, variant));
     }
 
     fn create(drops_root: bool) -> Machine {
@@ -126,7 +141,7 @@ impl Machine {
     }
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(program);
+        let mut command = interruptible(Command::new(program));
         let search = format!("{}:/usr/local/bin:/usr/bin:/bin", self.folder.path().display());
         command.env("PATH", search).env("TMPDIR", self.path("tmp")).env("LC_ALL", "C");
         command.env_remove("GITHUB_ACTIONS").env_remove("LD_LIBRARY_PATH");
@@ -172,6 +187,24 @@ impl Machine {
         command.args(["-c", script]);
         Ran::of(command)
     }
+
+    /// Its files in /dev/shm and in TMPDIR, and its segments and semaphore sets.
+    pub fn objects(&self) -> String {
+        let list = "ls -A /dev/shm tmp; cd /proc/sysvipc && cut -c -21 shm sem";
+        self.shell(list).exits(0).stdout.clone()
+    }
+}
+
+/// Lets SIGINT reach `command` even if the tests are a shell's background job, which ignores it.
+pub fn interruptible(mut command: Command) -> Command {
+    // SAFETY: the closure only makes a system call.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            Ok(())
+        });
+    }
+    command
 }
 
 /// Makes one system call fail with EPERM in `command` and all that it starts, as a container would.

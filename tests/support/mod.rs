@@ -3,25 +3,37 @@
 #![allow(dead_code, unused_imports, reason = "each test binary uses its own part")]
 
 mod machine;
+mod parallel;
 mod programs;
 mod ran;
+mod waiting;
 
 use std::io::Write;
 
-pub use machine::{Machine, forbid};
+pub use machine::{Machine, forbid, interruptible};
+pub use parallel::{AT_ONCE, in_parallel};
 pub use programs::{build, c_program, source};
 pub use ran::Ran;
+pub use waiting::{wait_until, with_enough_time};
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
+pub fn in_ci() -> bool {
+    std::env::var_os("CI").is_some()
+}
+
 /// Says that something was not tested. In CI, where everything is installed, that is a failure.
 pub fn skip(why: &str) {
-    assert!(std::env::var_os("CI").is_none(), "CI may not skip: {why}");
+    assert!(!in_ci(), "CI may not skip: {why}");
+    tell("skipped", why);
+}
+
+pub fn tell(what: &str, why: &str) {
     // Goes round the test harness, which shows nothing that a passing test prints.
     let test = std::thread::current();
-    let line = format!("skipped in {}: {why}\n", test.name().unwrap_or("a test"));
+    let line = format!("{what} in {}: {why}\n", test.name().unwrap_or("a test"));
     std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 

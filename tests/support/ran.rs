@@ -2,10 +2,10 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
-use std::time::Duration;
 
-/// Only a hang takes this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+use serde_json::Value;
+
+use super::waiting::PATIENCE;
 
 pub struct Ran {
     pub command: String,
@@ -27,6 +27,12 @@ impl Ran {
             stdout: String::from_utf8_lossy(&output.stdout).into(),
             stderr: String::from_utf8_lossy(&output.stderr).into(),
         }
+    }
+
+    /// The events of one kind in the output of `--format json`.
+    pub fn events(&self, kind: &str) -> Vec<Value> {
+        let events = self.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        events.filter(|event| event["event"] == kind).collect()
     }
 
     #[track_caller]
