@@ -19,9 +19,10 @@ pub fn section() -> Result<()> {
 }
 
 fn compare(program: &str, ours: impl Fn(&'static str) -> String, [fiu, strace]: [String; 2]) {
-    let lines = ["/bin/true".into(), ours("namespaces"), ours("none"), fiu, strace];
+    let floor = format!("./floor '{}/usual.so' /bin/true", env!("OUT_DIR"));
+    let lines = ["/bin/true".into(), ours("namespaces"), ours("none"), floor, fiu, strace];
     let [bare, wrapped @ ..] = interleave(ROUNDS, lines, |line| seconds(line));
-    let [isolated, shared, fiu, strace] = wrapped.map(|time| minus(&time, &bare));
+    let [isolated, shared, floor, fiu, strace] = wrapped.map(|time| minus(&time, &bare));
     for (isolation, ours) in [("namespaces", isolated), ("none", shared)] {
         table::contest(
             &format!("{program}, isolation {isolation}"),
@@ -31,4 +32,10 @@ fn compare(program: &str, ours: impl Fn(&'static str) -> String, [fiu, strace]: 
         );
         table::contest("", &ours, &strace, "strace");
     }
+    table::contest(
+        "the floor: an isolated run's system calls alone, in C",
+        &floor,
+        &fiu,
+        "fiu-run -x",
+    );
 }

@@ -52,8 +52,7 @@ pub struct Survey {
 impl Survey {
     /// Runs `subject` unfaulted a few times. If it fails or varies, that is a usage error.
     pub fn take(subject: Subject, options: Options, jobs: usize) -> Result<Survey, RunError> {
-        let seed =
-            options.seed.or(subject.scenario.seed).unwrap_or_else(|| rand::random::<u32>().into());
+        let seed = crate::run::job::seed(&subject.scenario, &options)?;
         let mut survey = Survey {
             subject,
             options: Options { seed: Some(seed), ..options },

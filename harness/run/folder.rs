@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::StatVfsMountFlags;
 use shmfault_engine::call::SHM_FOLDER;
 
-use super::RunError;
+use super::{RunError, random};
 
 const PREFIX: &str = "shmfault-run-";
 pub const LEDGER: &str = "ledger";
@@ -92,8 +92,8 @@ impl RunFolder {
             match unfitness(&place) {
                 None => {
                     return Ok(RunFolder {
-                        path: place.join(format!("{PREFIX}{:012x}", rand::random::<u64>() >> 16)),
-                        secrets: rand::random(),
+                        path: place.join(format!("{PREFIX}{:012x}", random()? >> 16)),
+                        secrets: [random()?, random()?, random()?, random()?],
                     });
                 }
                 Some(reason) => refusals.push(format!("{}: {reason}", place.display())),

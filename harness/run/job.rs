@@ -11,9 +11,9 @@ use shmfault_engine::region::RUN_VARIABLE;
 use shmfault_shim::program;
 use shmfault_shim::text::Text;
 
-use super::RunError;
 use super::folder::RunFolder;
 use super::work::{self, Work};
+use super::{RunError, random};
 use crate::kernel::user::User;
 use crate::scenario::{Action, Program, Scenario};
 use crate::{Backend, Isolation, Options, seccomp, text};
@@ -73,7 +73,7 @@ impl<'a> Job<'a> {
         Ok(Job {
             scenario,
             options,
-            seed: options.seed.or(scenario.seed).unwrap_or_else(|| rand::random::<u32>().into()),
+            seed: seed(scenario, options)?,
             isolation,
             namespaces_are_proven: false,
             folder: RunFolder::choose()?,
@@ -82,6 +82,11 @@ impl<'a> Job<'a> {
             work,
         })
     }
+}
+
+/// The one that was given, or else one that is short enough to type.
+pub fn seed(scenario: &Scenario, options: &Options) -> Result<u64, RunError> {
+    options.seed.or(scenario.seed).map_or_else(|| Ok(random()? >> 32), Ok)
 }
 
 /// Why the scenario has to be skipped.

@@ -57,6 +57,11 @@ pub(crate) struct Report {
     pub result: Option<Result<Outcome, RunError>>,
 }
 
+/// Straight from the kernel: setting up a generator would cost each run more than its few draws.
+fn random() -> Result<u64, RunError> {
+    getrandom::u64().map_err(RunError::cannot("draw a random number"))
+}
+
 /// What the first attempt at namespaces came to.
 static REFUSAL: OnceLock<Option<String>> = OnceLock::new();
 
