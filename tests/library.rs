@@ -88,6 +88,8 @@ fn control(file: &Path) -> Option<String> {
 
 #[test]
 fn every_scenario_fails_without_its_faults() {
+    // Without namespaces these runs use the real machine, which other tests must then stay off.
+    let _turn = Machine::new();
     let wrong: Vec<String> =
         in_parallel(files(), |file| control(&file)).into_iter().flatten().collect();
     assert!(wrong.is_empty(), "no expectation failed in:\n{}", wrong.join("\n"));
