@@ -13,18 +13,13 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 use shmfault::scenario::{KINDS, PROFILES};
 use shmfault_engine::op::Op;
+use support::Ran;
 use tempfile::TempDir;
 
 const VALID: &str = "[[step]]\nrun = 'true'\n";
 const PROFILE: &str = "[[fault]]\nkind = 'guard'\n";
 
 struct Folder(TempDir);
-
-struct Ran {
-    status: i32,
-    stdout: String,
-    stderr: String,
-}
 
 impl Folder {
     fn with(files: &[(&str, &str)]) -> Folder {
@@ -52,38 +47,15 @@ impl Folder {
 
     #[track_caller]
     fn expect(&self, line: &str, status: i32) -> Ran {
-        let ran = Ran::of(&mut self.command(line));
-        assert_eq!(ran.status, status, "{line}\n{}{}", ran.stdout, ran.stderr);
+        let ran = Ran::of(self.command(line));
+        ran.exits(status);
         ran
     }
-}
 
-impl Ran {
-    fn of(command: &mut Command) -> Ran {
-        let output = command.output().unwrap();
-        Ran {
-            status: output.status.code().unwrap(),
-            stdout: String::from_utf8(output.stdout).unwrap(),
-            stderr: String::from_utf8(output.stderr).unwrap(),
-        }
-    }
-
-    #[track_caller]
-    fn says(&self, part: &str) -> &Ran {
-        assert!(self.stderr.contains(part), "no {part:?} in {}", self.stderr);
-        self
-    }
-
-    #[track_caller]
-    fn prints(&self, part: &str) -> &Ran {
-        assert!(self.stdout.contains(part), "no {part:?} in {}", self.stdout);
-        self
-    }
-
-    /// The names in a JSON report.
-    fn names(&self) -> Vec<String> {
-        let events = self.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        events.filter_map(|event| Some(event["name"].as_str()?.to_owned())).collect()
+    /// The names of the scenarios that `test` runs with these options.
+    fn names(&self, options: &str) -> Vec<String> {
+        let ran = self.expect(&format!("test --format json {options}"), 0);
+        ran.events("scenario").iter().map(|event| event["name"].as_str().unwrap().into()).collect()
     }
 }
 
@@ -106,26 +78,28 @@ fn bad_usage_is_125_for_run_and_2_for_the_rest() {
     {
         folder.expect(&format!("test {option}"), 2);
     }
-    folder.expect("test --timeout 9999years", 2).says("at most");
-    folder.expect("test --filter absent", 2).says("no scenario matches");
-    Folder::with(&[]).expect("test", 2).says("no scenario found");
-    Folder::with(&[]).expect("check", 2).says("no scenario found");
-    folder.expect("run --help", 0).prints("Run one command under faults");
+    folder.expect("test --timeout 9999years", 2).complains("at most");
+    folder.expect("test --filter absent", 2).complains("no scenario matches");
+    Folder::with(&[]).expect("test", 2).complains("no scenario found");
+    Folder::with(&[]).expect("check", 2).complains("no scenario found");
+    folder.expect("run --help", 0).shows("Run one command under faults");
 }
 
 #[test]
 fn nothing_runs_while_a_file_is_invalid_or_a_report_cannot_be_written() {
     let folder = Folder::with(&[("a.toml", "[[step]]\nrun = 'touch ran'\n")]);
-    folder.expect("test --junit absent/out.xml", 2).says("--junit: cannot write absent/out.xml");
-    folder.expect("test --html .", 2).says("--html: cannot write");
-    folder.expect("test --junit a.toml", 2).says("name of a scenario file");
+    folder
+        .expect("test --junit absent/out.xml", 2)
+        .complains("--junit: cannot write absent/out.xml");
+    folder.expect("test --html .", 2).complains("--html: cannot write");
+    folder.expect("test --junit a.toml", 2).complains("name of a scenario file");
     folder.add("b.toml", "[[step]]\nrnu = 'true'\n");
     folder.add("c.toml", "[[step");
-    folder.expect("test", 2).says("b.toml:2").says("c.toml:1");
+    folder.expect("test", 2).complains("b.toml:2").complains("c.toml:1");
     assert!(!folder.path().join("ran").exists());
 
-    let annotated = Ran::of(folder.command("check").env("GITHUB_ACTIONS", "true"));
-    annotated.prints("::error file=b.toml,line=2,");
+    let annotated = Ran::as_given(folder.command("check").env("GITHUB_ACTIONS", "true"));
+    annotated.shows("::error file=b.toml,line=2,");
 }
 
 #[test]
@@ -142,13 +116,16 @@ fn a_search_finds_each_scenario_once_and_passes_over_other_files() {
     symlink("..", folder.path().join("deep/loop")).unwrap();
     rustix::fs::mkfifoat(rustix::fs::CWD, folder.path().join("pipe.toml"), 0o600.into()).unwrap();
     for line in ["check", "check . a.toml ./a.toml deep"] {
-        folder.expect(line, 0).prints("2 scenarios and 1 profile").says("passed over: server.toml");
+        folder
+            .expect(line, 0)
+            .shows("2 scenarios and 1 profile")
+            .complains("passed over: server.toml");
     }
-    folder.expect("check target", 0).prints("1 scenario");
+    folder.expect("check target", 0).shows("1 scenario");
     folder.expect("check server.toml", 2);
-    folder.expect("test machine.toml", 2).says("--profile");
+    folder.expect("test machine.toml", 2).complains("--profile");
     folder.add("scenarios/only.toml", VALID);
-    folder.expect("check", 0).prints("1 scenario\n");
+    folder.expect("check", 0).shows("1 scenario\n");
 }
 
 #[test]
@@ -164,8 +141,8 @@ fn a_search_hides_no_broken_scenario() {
         "[[fault]]\nkind = 'guard'\n[[steps]]\nrun = 'true'",
     ] {
         let folder = Folder::with(&[("a.toml", VALID), ("b.toml", broken)]);
-        folder.expect("check", 2).says("b.toml");
-        folder.expect("test", 2).says("b.toml");
+        folder.expect("check", 2).complains("b.toml");
+        folder.expect("test", 2).complains("b.toml");
     }
 }
 
@@ -188,17 +165,17 @@ fn schema_completions_and_manual_are_generated() {
     let schema: Value = serde_json::from_str(&folder.expect("schema", 0).stdout).unwrap();
     assert!(schema["properties"]["step"].is_object());
     for shell in ["bash", "zsh", "fish"] {
-        folder.expect(&format!("completions {shell}"), 0).prints("fail-fast");
+        folder.expect(&format!("completions {shell}"), 0).shows("fail-fast");
     }
-    folder.expect("man", 0).prints(".SH \"SHMFAULT TEST\"").prints("\\-\\-shard");
+    folder.expect("man", 0).shows(".SH \"SHMFAULT TEST\"").shows("\\-\\-shard");
 }
 
 #[test]
 fn init_writes_a_valid_scenario_and_overwrites_nothing() {
     let folder = Folder::with(&[("mine.toml", "mine")]);
-    folder.expect("init", 0).prints("shmfault test scenarios/example.toml");
+    folder.expect("init", 0).shows("shmfault test scenarios/example.toml");
     folder.expect("check", 0);
-    folder.expect("init", 2).says("exists");
+    folder.expect("init", 2).complains("exists");
     folder.expect("init mine.toml", 2);
     assert_eq!(fs::read_to_string(folder.path().join("mine.toml")).unwrap(), "mine");
 }
@@ -207,11 +184,14 @@ fn init_writes_a_valid_scenario_and_overwrites_nothing() {
 fn a_closed_pipe_is_quiet_and_a_full_disk_is_not() {
     let folder = Folder::with(&[("a.toml", VALID)]);
     for line in ["list calls", "schema", "man", "completions bash", "check", "--help"] {
-        let ran = Ran::of(folder.command(line).stdout(closed_pipe()));
+        let ran = Ran::as_given(folder.command(line).stdout(closed_pipe()));
         assert_eq!((ran.status, ran.stderr.as_str()), (0, ""), "{line}");
     }
     let full = fs::File::create("/dev/full").unwrap();
-    assert_eq!(Ran::of(folder.command("schema").stdout(full)).says("cannot write").status, 3);
+    assert_eq!(
+        Ran::as_given(folder.command("schema").stdout(full)).complains("cannot write").status,
+        3
+    );
 }
 
 #[test]
@@ -219,8 +199,7 @@ fn shards_cover_a_suite_exactly_however_it_is_named() {
     let folder = Folder::with(&[]);
     (0..7).for_each(|index| folder.add(&format!("d{}/s{index}.toml", index % 2), VALID));
     let shard = |number, of, paths: &str| -> BTreeSet<String> {
-        let line = format!("test --format json --shard {number}/{of} {paths}");
-        Ran::of(&mut folder.command(&line)).names().into_iter().collect()
+        folder.names(&format!("--shard {number}/{of} {paths}")).into_iter().collect()
     };
     for of in [1, 3, 9] {
         let shards: Vec<_> = (1..=of).map(|number| shard(number, of, ".")).collect();
@@ -228,16 +207,14 @@ fn shards_cover_a_suite_exactly_however_it_is_named() {
         assert_eq!(shards.iter().flatten().collect::<BTreeSet<_>>().len(), 7);
         assert_eq!(shards[0], shard(1, of, &format!("{}/d1 d0", folder.path().display())));
     }
-    folder.expect("test --shard 9/9 --format tap", 0).prints("1..0");
+    folder.expect("test --shard 9/9 --format tap", 0).shows("1..0");
 }
 
 #[test]
 fn filters_and_tags_choose_scenarios() {
     let tagged = format!("name = 'slow one'\ntags = ['db']\n{VALID}");
     let folder = Folder::with(&[("a.toml", VALID), ("sub/b.toml", VALID), ("c.toml", &tagged)]);
-    let names = |options| {
-        Ran::of(&mut folder.command(&format!("test -j1 --format json {options}"))).names()
-    };
+    let names = |options| folder.names(&format!("-j1 {options}"));
     assert_eq!(names("--filter sub/"), ["b"]);
     assert_eq!(names("--filter slow --filter a.toml"), ["a", "slow one"]);
     assert_eq!(names("--tag db --repeat 2"), ["slow one", "slow one"]);

@@ -15,9 +15,9 @@ fn run_passes_on_how_its_command_ended() {
     assert_eq!((quiet.stdout.as_str(), quiet.stderr.as_str()), ("hello", ""));
     folder.expect("run sh -c 'exit 7'", 7);
     folder.expect("run sh -c 'kill -TERM $$'", 143);
-    folder.expect("run --timeout 50ms sleep 60", 124).says("timed out");
-    folder.expect("run ./data", 126).says("cannot run ./data");
-    folder.expect("run ./absent", 127).says("cannot run ./absent");
+    folder.expect("run --timeout 50ms sleep 60", 124).complains("timed out");
+    folder.expect("run ./data", 126).complains("cannot run ./data");
+    folder.expect("run ./absent", 127).complains("cannot run ./absent");
 }
 
 #[test]
@@ -28,8 +28,11 @@ fn run_says_what_fired_and_fails_when_nothing_did() {
     let create = format!("sh -c 'echo >/dev/shm/{name} || exit 9'");
     folder.expect(&format!("run {fault} true"), 123);
     folder.expect(&format!("run {fault} false"), 1);
-    folder.expect(&format!("run {fault} {create}"), 9).says("fault error fired 1 time");
-    folder.expect(&format!("run --trace=calls {create}"), 0).says("removed 1 leftover").says(&name);
+    folder.expect(&format!("run {fault} {create}"), 9).complains("fault error fired 1 time");
+    folder
+        .expect(&format!("run --trace=calls {create}"), 0)
+        .complains("removed 1 leftover")
+        .complains(&name);
     assert!(fs::read_to_string(folder.path().join("calls")).unwrap().contains(&name));
 }
 
@@ -44,7 +47,7 @@ fn run_leaves_sigpipe_and_closed_streams_as_they_were() {
                 &format!("{trap} {wrapper} {probe}"),
                 env!("CARGO_BIN_EXE_shmfault"),
             ]);
-            Ran::of(&mut shell).prints("SigIgn").stdout.clone()
+            Ran::as_given(&mut shell).shows("SigIgn").stdout.clone()
         };
         assert_eq!(seen("\"$0\" run"), seen(""));
     }
@@ -54,28 +57,28 @@ fn run_leaves_sigpipe_and_closed_streams_as_they_were() {
 fn the_scenario_that_init_writes_passes() {
     let folder = Folder::with(&[]);
     folder.expect("init", 0);
-    folder.expect("test", 0).prints("1 passed");
-    folder.expect("test --isolation none", 0).prints("1 passed");
+    folder.expect("test", 0).shows("1 passed");
+    folder.expect("test --isolation none", 0).shows("1 passed");
 }
 
 #[test]
 fn a_failure_is_status_1_and_can_stop_the_suite() {
     let folder = Folder::with(&[("a b.toml", FAILING), ("c.toml", VALID)]);
     let ran = folder.expect("test --timeout 9s --isolation none --junit j.xml --html p.html", 1);
-    ran.prints("shmfault test --timeout 9s --isolation none 'a b.toml'\n");
-    ran.prints("1 passed, 1 failed");
+    ran.shows("shmfault test --timeout 9s --isolation none 'a b.toml'\n");
+    ran.shows("1 passed, 1 failed");
     for report in ["j.xml", "p.html"] {
         assert!(fs::read_to_string(folder.path().join(report)).unwrap().contains("exit 3"));
     }
-    folder.expect("test -j1 --fail-fast", 1).prints("0 passed, 1 failed, 1 not run");
-    folder.expect("test c.toml --junit /dev/full", 3).says("/dev/full");
+    folder.expect("test -j1 --fail-fast", 1).shows("0 passed, 1 failed, 1 not run");
+    folder.expect("test c.toml --junit /dev/full", 3).complains("/dev/full");
 }
 
 #[test]
 fn a_skip_fails_only_on_request() {
     let folder = Folder::with(&[("a.toml", &format!("requires = ['./absent']\n{VALID}"))]);
-    folder.expect("test", 0).prints("SKIP").prints("absent");
-    folder.expect("test --no-skip", 1).prints("absent");
+    folder.expect("test", 0).shows("SKIP").shows("absent");
+    folder.expect("test --no-skip", 1).shows("absent");
 }
 
 #[test]
@@ -84,7 +87,7 @@ fn a_target_issues_no_workflow_command() {
     let folder = Folder::with(&[("a.toml", forger)]);
     for format in ["human", "json", "tap"] {
         let mut command = folder.command(&format!("test --format {format}"));
-        let ran = Ran::of(command.env("GITHUB_ACTIONS", "true"));
+        let ran = Ran::as_given(command.env("GITHUB_ACTIONS", "true"));
         let commands = |log: &str| {
             let obeyed = |line: &&str| line.trim_start().starts_with("::") || line.contains("##[");
             log.lines().filter(obeyed).map(|line| line.starts_with("::error file=a.toml")).collect()
@@ -99,7 +102,7 @@ fn a_target_issues_no_workflow_command() {
 fn a_closed_pipe_stops_the_suite_without_a_pass() {
     let folder = Folder::with(&[("a.toml", VALID), ("b.toml", VALID)]);
     let mut command = folder.command("test -j1 --isolation none --junit j.xml");
-    let ran = Ran::of(command.stdout(closed_pipe()));
+    let ran = Ran::as_given(command.stdout(closed_pipe()));
     assert_eq!((ran.status, ran.stderr.as_str()), (141, ""));
     assert!(fs::read_to_string(folder.path().join("j.xml")).unwrap().contains("not run"));
 }

@@ -1,7 +1,8 @@
 //! A finished command.
 
+use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
+use std::process::{Command, Output};
 
 use serde_json::Value;
 
@@ -15,14 +16,25 @@ pub struct Ran {
     pub stderr: String,
 }
 
+fn words(command: &Command) -> String {
+    format!("{:?}", Vec::from_iter([command.get_program()].into_iter().chain(command.get_args())))
+}
+
 impl Ran {
     pub fn of(command: Command) -> Ran {
-        let words = [command.get_program()].into_iter().chain(command.get_args());
-        let shown = format!("{:?}", words.collect::<Vec<_>>());
-        let output = assert_cmd::Command::from_std(command).timeout(PATIENCE).output();
-        let output = output.unwrap_or_else(|error| panic!("cannot run {shown}: {error}"));
+        let shown = words(&command);
+        Ran::new(shown, assert_cmd::Command::from_std(command).timeout(PATIENCE).output())
+    }
+
+    /// Keeps the streams that `command` has been given, and has no time limit.
+    pub fn as_given(command: &mut Command) -> Ran {
+        Ran::new(words(command), command.output())
+    }
+
+    fn new(command: String, output: io::Result<Output>) -> Ran {
+        let output = output.unwrap_or_else(|error| panic!("cannot run {command}: {error}"));
         Ran {
-            command: shown,
+            command,
             status: output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap()),
             stdout: String::from_utf8_lossy(&output.stdout).into(),
             stderr: String::from_utf8_lossy(&output.stderr).into(),
@@ -46,6 +58,20 @@ impl Ran {
     pub fn prints(&self, words: &str) -> &Ran {
         let is_equal = self.stdout.split_whitespace().eq(words.split_whitespace());
         assert!(is_equal, "expected the output `{words}`: {self}");
+        self
+    }
+
+    /// Standard output contains `text`.
+    #[track_caller]
+    pub fn shows(&self, text: &str) -> &Ran {
+        assert!(self.stdout.contains(text), "expected `{text}` on standard output: {self}");
+        self
+    }
+
+    /// Standard error contains `text`.
+    #[track_caller]
+    pub fn complains(&self, text: &str) -> &Ran {
+        assert!(self.stderr.contains(text), "expected `{text}` on standard error: {self}");
         self
     }
 
