@@ -212,10 +212,10 @@ fn work_under_dev_shm_stays_visible_and_stays() {
 fn auto_falls_back_when_namespaces_would_hide_tmpdir() {
     for machine in Machine::for_each_user().filter(Machine::has_namespaces) {
         machine.shell("echo before >/dev/shm/e2e.a").exits(0);
-        let run = "shmfault run sh -c 'true >/dev/shm/e2e.b; ls /dev/shm'";
+        let run = "shmfault run sh -c 'true >/dev/shm/e2e.b; ls /dev/shm | grep e2e'";
         machine.run(run).exits(0).prints("e2e.b");
         machine.run(&format!("env TMPDIR=/dev/shm {run}")).exits(0).prints("e2e.a e2e.b");
-        machine.run("ls /dev/shm").prints("e2e.a");
+        machine.shell("ls /dev/shm | grep e2e; rm /dev/shm/e2e.a").prints("e2e.a");
     }
 }
 
