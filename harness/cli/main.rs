@@ -16,6 +16,7 @@ mod explore;
 mod init;
 mod list;
 mod man;
+mod math;
 mod run;
 mod schema;
 mod stand_in;

@@ -209,6 +209,24 @@ fn work_under_dev_shm_stays_visible_and_stays() {
 }
 
 #[test]
+fn ordinary_files_stay_if_dev_shm_itself_is_the_working_folder() {
+    let script = "openat /dev/shm/e2e.file c; mkdir e2e.folder; openat /dev/shm/e2e.draft c; \
+        rename e2e.draft e2e.final; open e2e.a c; rename e2e.a e2e.b; sem-open e2e.c c";
+    for machine in Machine::for_each_user().filter_map(equipped) {
+        for target in TARGETS {
+            let from = |folder: &str| {
+                machine.shell(&format!(
+                    "cd {folder}; shmfault run --isolation none {target} '{script}' &&
+                    cd /dev/shm && ls | grep e2e; rm -rf /dev/shm/e2e.*"
+                ))
+            };
+            from("/dev/shm").prints("e2e.file e2e.final e2e.folder").says("removed 2 leftovers");
+            from("/").prints("").says("removed 5 leftovers");
+        }
+    }
+}
+
+#[test]
 fn auto_falls_back_when_namespaces_would_hide_tmpdir() {
     for machine in Machine::for_each_user().filter(Machine::has_namespaces) {
         machine.shell("echo before >/dev/shm/e2e.a").exits(0);

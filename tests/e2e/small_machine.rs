@@ -10,6 +10,8 @@ fn dev_shm_is_small() {
     const SMALL: &str = "limit shm_size=1MiB";
     check(&[
         case(SMALL, "open e2e.a c; ?ftruncate 2M; ?mmap 2M; touch 1M; say fits; touch 2M", "ok ok fits", "ok ok fits SIGBUS"),
+        case(SMALL, "open e2e.a c; ftruncate 2M; mmap 1p; ?mremap 2M; touch 2M", "ok", "ok SIGBUS"),
+        case(SMALL, "open e2e.a c; ftruncate 2M; mmap 2M; mremap 0; touch 2M", "EINVAL", "EINVAL SIGBUS"),
         case(SMALL, "open e2e.a c; ?fallocate 1M; ?fallocate 2M; statfs free", "ok ok [0-9]+", "ok ENOSPC 0"),
         case(SMALL, "open e2e.a c; write 2M", "", "[0-9]+ ENOSPC"),
         case(SMALL, "fork; open e2e.a c; fallocate 1M; end; open e2e.b c; fallocate 1p; unlink e2e.a; ?fallocate 1p", "ok", "ENOSPC ok"),

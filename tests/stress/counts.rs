@@ -69,7 +69,7 @@ fn under_test(backend: &str, calls: u64) {
 
 #[test]
 fn run_counts_exactly_with_the_shim() {
-    under_run("preload", scaled(256_000, 1_000_000));
+    under_run("preload", 1_000_000);
 }
 
 #[test]

@@ -208,5 +208,6 @@ pub fn remap(real: Real, words: Words) -> usize {
         entry.free();
         release_added(facts);
     }
+    paging::catch_up();
     moved
 }

@@ -69,6 +69,13 @@ static long map(char **words) {
     return wanted && address != wanted ? say("moved") : 0;
 }
 
+static long remap(char **words) {
+    char *address = mremap(base, length, amount(words[0]), MREMAP_MAYMOVE);
+    if (address == MAP_FAILED) return -1;
+    base = address, length = amount(words[0]);
+    return 0;
+}
+
 /* neighbour OFFSET: maps other memory there if there is room, which would absorb an overrun. */
 static long neighbour(char **words) {
     void *wanted = base + amount(words[0]);
@@ -135,5 +142,6 @@ const struct command file_commands[] = {
     {"fallocate", reserve}, {"setxattr", label}, {"flock", lock_file}, {"write", fill},
     {"read-into", read_into}, {"mmap", map}, {"neighbour", neighbour}, {"fstat", status},
     {"statfs", space}, {"list", list}, {"sem-open", open_semaphore}, {"sem-post", post_semaphore},
-    {"sem-try", try_semaphore}, {"sem-unlink", unlink_semaphore}, {"vanishing", vanishing}, {0},
+    {"sem-try", try_semaphore}, {"sem-unlink", unlink_semaphore}, {"vanishing", vanishing},
+    {"mremap", remap}, {0},
 };
