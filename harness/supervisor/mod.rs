@@ -68,6 +68,12 @@ fn detach(job: &Job, harness: &UnixStream, mask: Signals) -> Inheritance {
     if inheritance.group != 0 || !job.options.transparent {
         let _ = rustix::process::setpgid(None, None);
     }
+    // A heap of the desk thread's own would be set up while a target waits for its first answer.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the process has one thread.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
     let _ = rustix::thread::set_name(c"shm-supervisor");
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
     let _ = rustix::process::setrlimit(
@@ -88,11 +94,22 @@ fn detach(job: &Job, harness: &UnixStream, mask: Signals) -> Inheritance {
     inheritance
 }
 
-fn close_all_but(kept: Vec<i32>) {
+fn close_all_but(mut kept: Vec<i32>) {
+    kept.extend([0, 1, 2, i32::MAX]);
+    kept.sort_unstable();
+    let close_between = |pair: &[i32]| {
+        let (first, last) = (pair[0] + 1, pair[1] - 1);
+        // SAFETY: their owners belong to the harness, and are never used in this process.
+        first > last || unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0
+    };
+    if kept.windows(2).all(close_between) {
+        return;
+    }
+    // Before Linux 5.9 they have to be listed, which is a twentieth of a short run.
     let open = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let open: Vec<i32> =
         open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    for fd in open.into_iter().filter(|fd| *fd > 2 && !kept.contains(fd)) {
+    for fd in open.into_iter().filter(|fd| !kept.contains(fd)) {
         // SAFETY: its owner belongs to the harness, and is never used in this process.
         unsafe { libc::close(fd) };
     }
