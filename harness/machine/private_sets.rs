@@ -19,8 +19,8 @@ impl Machine {
     /// `None` if the call is another, or the target has to make it itself.
     pub(super) fn make_private_set(&mut self, asked: Asked) -> Option<Change> {
         let (args, object) = (asked.call.args, asked.call.object);
-        let is_private = matches!(object, Object::Semaphores { key: IPC_PRIVATE, .. });
-        (asked.call.op == Op::Semget && is_private && !self.ledger.is_isolated()).then_some(())?;
+        (asked.call.op == Op::Semget && object.is_private() && !self.ledger.is_isolated())
+            .then_some(())?;
         // In a pid namespace of the target's own, its id would name some other thread here.
         let status = process::Status::of(asked.tid).filter(process::Status::is_descendant)?;
         let space = |id: &str| fs::read_link(format!("/proc/{id}/ns/ipc")).ok();

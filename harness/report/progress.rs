@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{Case, Event, Reporter, words};
 
-/// A bar on standard error, after `label`. It stays empty until it is given its length.
+/// A bar on standard error, after `label`. The caller sets its length.
 pub fn progress_bar(label: &'static str) -> ProgressBar {
     let template = " {prefix} [{elapsed:>8}] [{bar:20}] {pos}/{len} {wide_msg}";
     let style = ProgressStyle::with_template(template).expect("the template is valid");

@@ -14,7 +14,7 @@ pub struct Work {
     pub kept: Vec<Vec<u8>>,
     /// Whether the user works in /dev/shm itself, so that ordinary files made there are work too.
     pub is_at_top: bool,
-    /// Whether some step starts in /dev/shm itself.
+    /// Whether that holds or some step's `cwd` is /dev/shm itself. Either rules out namespaces.
     pub has_step_at_top: bool,
 }
 
