@@ -26,6 +26,26 @@ fn open(name: &str) -> Call {
 }
 
 #[test]
+fn a_bare_letter_is_a_binary_unit() {
+    let size = shmfault::vocabulary::number::size;
+    for (words, bytes) in [
+        (["4k", "4K", "4KiB"], 4 << 10),
+        (["64m", "64M", "64 M"], 64 << 20),
+        (["1.5g", "1.5G", "1.5Gi"], 3 << 29),
+        (["2t", "2T", "2tib"], 2 << 40),
+        (["4kB", "4KB", "4000"], 4_000),
+        (["64MB", "64mb", "64 MB"], 64_000_000),
+        (["1GB", "1gb", "1000MB"], 1_000_000_000),
+        (["30", "30B", "0x1e"], 30),
+    ] {
+        assert_eq!(words.map(size), [Ok(bytes), Ok(bytes), Ok(bytes)], "{words:?}");
+    }
+    for word in ["M", "-1M", "1MM", "1x", "99999999999T"] {
+        assert!(size(word).unwrap_err().contains(&format!("`{word}` is not a size")));
+    }
+}
+
+#[test]
 fn calls_are_shown_in_the_words_of_patterns() {
     let segment = |op, id| call(op, Object::Segment { key: 0x1234, id });
     for (call, words) in [

@@ -73,13 +73,21 @@ pub(crate) fn mode(word: &str) -> Result<u32, String> {
         .ok_or_else(|| not(word, "an octal mode, such as 0600"))
 }
 
-/// Bytes, with or without a unit.
+/// A bare `K`, `M` or `G` is binary to tmpfs, `ipcmk` and Docker, but decimal to bytesize.
+fn with_full_unit(word: &str) -> String {
+    let unit = word.trim_start_matches(|letter: char| !letter.is_alphabetic());
+    let is_bare = matches!(&*unit.to_ascii_uppercase(), "K" | "M" | "G" | "T" | "P" | "E");
+    if is_bare { format!("{word}iB") } else { word.into() }
+}
+
+/// Bytes, with or without a unit. `64M` and `64MiB` are binary, and `64MB` is decimal.
 pub fn size(word: &str) -> Result<u64, String> {
     let size = match integer(word) {
         Some(bytes) => u64::try_from(bytes).ok(),
         // bytesize saturates, and rounds a fraction of a byte away.
         None if word.ends_with(char::is_alphabetic) => {
-            word.parse().ok().map(|bytesize::ByteSize(size)| size).filter(|size| *size < u64::MAX)
+            let size = with_full_unit(word).parse().ok();
+            size.map(|bytesize::ByteSize(size)| size).filter(|size| *size < u64::MAX)
         }
         None => None,
     };
