@@ -24,6 +24,8 @@
 //! [`run::execute`], which the command line uses too.
 
 mod api;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
 pub mod explore;
 mod kernel;
 mod machine;
@@ -32,8 +34,11 @@ mod options;
 pub mod outcome;
 pub mod report;
 pub mod run;
+#[cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "parts serve `cli`"))]
 pub mod scenario;
 mod seccomp;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
 pub mod suite;
 mod supervisor;
 pub mod text;

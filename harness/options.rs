@@ -30,7 +30,8 @@ pub struct Options {
 }
 
 /// Whether a run gets its own System V space and /dev/shm.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub enum Isolation {
     /// Namespaces where the machine allows them.
     #[default]
@@ -41,7 +42,8 @@ pub enum Isolation {
 }
 
 /// How calls are intercepted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub enum Backend {
     /// The preloaded shim for each program that loads it, seccomp for the others.
     #[default]

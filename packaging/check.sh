@@ -67,7 +67,7 @@ name = "user"
 edition = "2024"
 
 [dev-dependencies]
-shmfault = { path = "$(echo "$work"/crates/shmfault-[0-9]*)" }
+shmfault = { path = "$(echo "$work"/crates/shmfault-[0-9]*)", default-features = false }
 
 [patch.crates-io]
 shmfault-engine = { path = "$(echo "$work"/crates/shmfault-engine-*)" }
@@ -77,10 +77,17 @@ shmfault-shim = { path = "$(echo "$work"/crates/shmfault-shim-*)" }
 debug = "line-tables-only"
 END
 (cd "$work/user" && cargo test -- --test-threads 4)
+if grep -E '^name = "(clap|askama|indicatif)"' "$work/user/Cargo.lock"; then
+    echo 'the library needs these crates of the command'
+    exit 1
+fi
 
 begin 'cargo install --path'
 cargo install --locked --root "$work/by-path" --path .
 try "$work/by-path/bin"
+if grep 'no Cargo.lock fits' "$CARGO_TARGET_DIR"/*/build/shmfault-*/output; then
+    exit 1
+fi
 
 begin 'the Debian package'
 package=$(packaging/deb.sh "$work/by-path/bin/shmfault" "$work")

@@ -16,7 +16,6 @@ mod explore;
 mod init;
 mod list;
 mod man;
-mod math;
 mod run;
 mod schema;
 mod stand_in;

@@ -1,8 +1,6 @@
 //! The account of a failure that every format gives.
 
-use anstyle::{AnsiColor, Style};
-
-use super::{Record, words};
+use super::words;
 use crate::outcome::{Call, Failure};
 use crate::{Outcome, text};
 
@@ -16,37 +14,12 @@ const LABEL_WIDTH: usize = "expected".len();
 /// The outcome's failures as plain text: for each, the scenario line, what was expected, what
 /// happened, the step's last output and the last calls. Empty if nothing failed.
 pub fn describe(outcome: &Outcome) -> String {
-    let mut account = Account::new(false);
+    let mut account = Account::new(Paints::NONE);
     account.failures(outcome);
     if let Some(seed) = outcome.seed.filter(|_| !outcome.failures.is_empty()) {
         account.field("seed", [seed.to_string()]);
     }
     account.text
-}
-
-/// Why a record failed or has no verdict, and how to run it again.
-pub(super) fn record(record: &Record, styled: bool) -> String {
-    let mut account = Account::new(styled);
-    if let Some(error) = &record.error {
-        account.prose("error", error);
-    }
-    account.failures(&record.outcome);
-    account.field("replay", [text::line(&record.replay)]);
-    account.text
-}
-
-/// One of a record's failures, and how to run it again.
-pub(super) fn failure(record: &Record, failure: &Failure) -> String {
-    let mut account = Account::new(false);
-    account.failure(failure, Some(&record.outcome));
-    account.field("replay", [text::line(&record.replay)]);
-    account.text
-}
-
-/// The gist of a failure, not yet escaped.
-pub(super) fn headline(failure: &Failure) -> String {
-    let actual = failure.actual.lines().next().unwrap_or_default();
-    format!("expected {}; actual: {actual}", failure.expected)
 }
 
 /// A call with its time and caller, and the fault that fired on it.
@@ -76,33 +49,37 @@ pub(super) fn last_lines(output: &[u8]) -> Vec<String> {
     lines
 }
 
+/// How the parts of an account are made to stand out.
+pub(super) struct Paints {
+    pub label: fn(String) -> String,
+    pub faulted: fn(String) -> String,
+}
+
+impl Paints {
+    pub const NONE: Paints = Paints { label: |text| text, faulted: |text| text };
+}
+
 /// Labelled lines. Each has a gutter, so that no user's text begins a line.
-struct Account {
-    text: String,
-    label: Style,
-    faulted: Style,
+pub(super) struct Account {
+    pub text: String,
+    paints: Paints,
 }
 
 impl Account {
-    fn new(styled: bool) -> Self {
-        let style = |style: Style| if styled { style } else { Style::new() };
-        Account {
-            text: String::new(),
-            label: style(AnsiColor::Blue.on_default().bold()),
-            faulted: style(AnsiColor::Magenta.on_default()),
-        }
+    pub fn new(paints: Paints) -> Self {
+        Account { text: String::new(), paints }
     }
 
-    fn field(&mut self, mut label: &str, lines: impl IntoIterator<Item = String>) {
-        let style = self.label;
+    pub fn field(&mut self, mut label: &str, lines: impl IntoIterator<Item = String>) {
         for line in lines {
             let gap = if line.is_empty() { "" } else { " " };
-            self.text += &format!("{style}{label:>LABEL_WIDTH$} |{style:#}{gap}{line}\n");
+            let gutter = (self.paints.label)(format!("{label:>LABEL_WIDTH$} |"));
+            self.text += &format!("{gutter}{gap}{line}\n");
             label = "";
         }
     }
 
-    fn prose(&mut self, label: &str, prose: &str) {
+    pub fn prose(&mut self, label: &str, prose: &str) {
         let show = |line| words::cut(&text::block(line), LINE_WIDTH);
         let mut lines = prose.trim_end().split('\n');
         let mut shown: Vec<_> = lines.by_ref().take(ACTUAL_LINES).map(show).collect();
@@ -110,7 +87,7 @@ impl Account {
         self.field(label, shown);
     }
 
-    fn failures(&mut self, outcome: &Outcome) {
+    pub fn failures(&mut self, outcome: &Outcome) {
         for (index, failure) in outcome.failures.iter().take(FAILURES_SHOWN).enumerate() {
             if index > 0 {
                 self.field("", [String::new()]);
@@ -124,7 +101,7 @@ impl Account {
     }
 
     /// With `outcome`, the step's output is shown too.
-    fn failure(&mut self, failure: &Failure, outcome: Option<&Outcome>) {
+    pub fn failure(&mut self, failure: &Failure, outcome: Option<&Outcome>) {
         if let Some(place) = &failure.place {
             let at = format!("{}:{}", text::line(&place.file), place.line);
             self.field("at", [at, text::line(place.text.trim())]);
@@ -137,9 +114,9 @@ impl Account {
             self.field("stdout", last_lines(&step.stdout));
             self.field("stderr", last_lines(&step.stderr));
         }
-        let faulted = self.faulted;
+        let faulted = self.paints.faulted;
         let show = |call: &Call| match call.fault {
-            Some(_) => format!("{faulted}{}{faulted:#}", call_line(call)),
+            Some(_) => faulted(call_line(call)),
             None => call_line(call),
         };
         let first = failure.calls.len().saturating_sub(CALLS_SHOWN);

@@ -1,13 +1,8 @@
 //! GitHub Actions: annotations, and keeping users' text from being taken for workflow commands.
 
-use std::io::{self, Write};
 use std::path::Path;
 
-use super::{Event, Record, Reporter, explain};
 use crate::text;
-
-/// GitHub shows only the first few of a step's annotations.
-const PER_RECORD: usize = 10;
 
 /// Whether this process runs in a GitHub Actions job.
 pub fn is_active() -> bool {
@@ -43,32 +38,4 @@ fn in_workspace(file: &str) -> String {
         Some(file.strip_prefix(workspace).ok()?.to_str()?.to_owned())
     };
     relative().unwrap_or_else(|| file.trim_start_matches("./").to_owned())
-}
-
-/// An annotation on each failing line.
-pub struct Annotations<W>(pub W);
-
-impl<W: Write + Send> Reporter for Annotations<W> {
-    fn report(&mut self, event: Event<'_>) -> io::Result<()> {
-        if let Event::Finished(record) = event {
-            self.0.write_all(annotations(record).as_bytes())?;
-        }
-        self.0.flush()
-    }
-}
-
-fn annotations(record: &Record) -> String {
-    let title = record.case.title();
-    if record.error.is_some() {
-        return annotation(&record.case.file, None, &title, &explain::record(record, false));
-    }
-    let failures = record.outcome.failures.iter().take(PER_RECORD);
-    failures
-        .map(|failure| {
-            let place = failure.place.as_ref();
-            let file = place.map_or(&record.case.file, |place| &place.file);
-            let message = explain::failure(record, failure);
-            annotation(file, place.map(|place| place.line), &title, &message)
-        })
-        .collect()
 }

@@ -4,8 +4,9 @@ use std::io::{self, BufWriter, Write};
 
 use askama::Template;
 
+use super::events::Budget;
 use super::timeline::Timeline;
-use super::{Budget, Event, Record, Reporter, Status, Summary, explain, words};
+use super::{Event, Record, Reporter, Status, Summary, explain, words};
 use crate::{Outcome, text};
 
 /// For failures, and again for the rest: how many cases are listed, and how much markup their
@@ -81,7 +82,7 @@ impl Group {
         let details = Details {
             record,
             outcome,
-            account: status.is_bad().then(|| explain::record(record, false)),
+            account: status.is_bad().then(|| record.account(false)),
             timeline: Timeline::of(outcome),
             calls: calls.map(|call| (explain::call_line(call), call.fault.is_some())).collect(),
         };

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anstyle::Style;
 
 use super::style::{BAD, DIM, GOOD, NOTABLE};
-use super::{Event, Record, Reporter, Status, Summary, explain, github, words};
+use super::{Event, Record, Reporter, Status, Summary, github, words};
 use crate::text;
 
 /// How many failed cases are named again at the end.
@@ -46,7 +46,7 @@ impl<W> Human<W> {
             lines += &labelled(NOTABLE, "note", &format!("| {}", text::line(note)));
         }
         if status.is_bad() {
-            lines += &explain::record(record, true);
+            lines += &record.account(true);
             lines += "\n";
         }
         lines

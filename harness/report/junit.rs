@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::{Budget, Event, Record, Reporter, Status, Summary, explain, words};
+use super::events::Budget;
+use super::{Event, Record, Reporter, Status, Summary, words};
 use crate::text;
 
 /// Past this much text, a failure keeps only its one-line message.
@@ -36,7 +37,7 @@ impl<W: Write> Junit<W> {
 
     fn add(&mut self, record: &Record) {
         let (status, outcome) = (record.status(), &record.outcome);
-        let account = status.is_bad().then(|| explain::record(record, false));
+        let account = status.is_bad().then(|| record.account(false));
         let seed = outcome.seed.map(|seed| format!("seed {seed}"));
         let remarks: Vec<_> = outcome.notes.iter().map(text::line).chain(seed).collect();
         self.rows.push(Row {

@@ -7,3 +7,5 @@ pub const DIM: Style = Style::new().dimmed();
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const NOTABLE: Style = AnsiColor::Yellow.on_default().bold();
+pub const LABEL: Style = AnsiColor::Blue.on_default().bold();
+pub const FAULTED: Style = AnsiColor::Magenta.on_default();

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::{Event, Record, Reporter, Status, explain, json};
+use super::{Event, Record, Reporter, Status, json};
 use crate::text;
 
 /// A test point for each case, numbered in the order in which they finish.
@@ -57,7 +57,7 @@ fn yaml(record: &Record) -> String {
     block += &format!("  file: {}\n", scalar(&file));
     block.extend(place.map(|place| format!("  line: {}\n", place.line)));
     block += &format!("  replay: {}\n  ...\n", scalar(&record.replay));
-    let account = explain::record(record, false);
+    let account = record.account(false);
     block.extend(account.lines().map(comment));
     block
 }
