@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use toml_edit::{Array, Item};
+
 use super::judge::{Judgement, Verdict};
 use super::survey::Survey;
-use super::tables::{Script, Table};
+use super::tables::{Script, Table, number};
 use super::trials::{Method, Trial};
 use crate::outcome::Ending;
 use crate::report::words;
@@ -26,7 +28,7 @@ pub fn twice(survey: &Survey, step: usize) -> String {
     let mut script = endings_only(survey, Table::default(), survey.long_limit);
     script.steps.truncate(step + 1);
     let mut first = script.steps[step].clone();
-    first.set_text("id", FIRST_RUN);
+    first.set("id", FIRST_RUN);
     script.steps.insert(step, first);
     script.to_string()
 }
@@ -37,9 +39,9 @@ pub fn regressions(survey: &Survey, trial: &Trial, judgement: &Judgement) -> Vec
     let (subject, place) = (&survey.subject, &survey.places[trial.place]);
     let mut top = Table::default();
     let name = format!("{} at {}: {}", judgement.verdict.name(), place.title(), trial.label);
-    top.set_text("name", &name);
+    top.set("name", &name);
     let title = words::cut(&subject.title, 80);
-    top.set_text("description", &format!("Found by exploring {title}: {}", judgement.detail));
+    top.set("description", format!("Found by exploring {title}: {}", judgement.detail));
     let mut whole = faulted(survey, trial, top, survey.long_limit);
     if trial.restarts() && judgement.verdict == Verdict::Stuck {
         return vec![whole.to_string()];
@@ -51,25 +53,25 @@ pub fn regressions(survey: &Survey, trial: &Trial, judgement: &Judgement) -> Vec
         let is_server = index < place.step && subject.is_background(index);
         let says_ending = ENDINGS.iter().any(|key| step.get(key).is_some());
         if (is_after || is_server) && (step.get("run").is_some() || says_ending) {
-            step.set_text("expect.exit", "any");
+            step.set("expect.exit", "any");
         }
     }
     let guilty = judgement.step + if judgement.step >= place.step { added } else { 0 };
     match judgement.verdict {
         Verdict::Leak => {
             whole.leaks = Some(match judgement.allowed_leftovers {
-                0 => "0".into(),
-                most => format!("\"0..{most}\""),
+                0 => 0.into(),
+                most => format!("0..{most}").into(),
             })
         }
         // The program may have a handler that turns the crash into an exit, which "any" would accept.
         Verdict::Crash if judgement.segfaulted => whole.steps[guilty].set("expect.segfault", false),
         Verdict::Crash if matches!(judgement.ending, Some(Ending::Exited(_))) => {
             // A shell has turned the signal into a status, which "any" would accept.
-            whole.steps[guilty].set_text("expect.exit", "0..127");
-            let sent: Vec<_> = subject.signals_to(judgement.step).collect();
+            whole.steps[guilty].set("expect.exit", "0..127");
+            let sent: Array = subject.signals_to(judgement.step).map(i64::from).collect();
             if !sent.is_empty() {
-                whole.steps[guilty].set("expect.signal", format!("{sent:?}"));
+                whole.steps[guilty].set("expect.signal", sent);
             }
         }
         _ => {}
@@ -98,14 +100,14 @@ pub fn regressions(survey: &Survey, trial: &Trial, judgement: &Judgement) -> Vec
 
 fn allow_waiting(step: &mut Table, limit: Duration) {
     step.set("expect.hangs", true);
-    step.set_text("timeout", &humantime::format_duration(limit).to_string());
+    step.set("timeout", humantime::format_duration(limit).to_string());
 }
 
 /// The subject, with nothing expected but how its steps end.
 fn endings_only(survey: &Survey, top: Table, limit: Duration) -> Script {
     let mut script = Script { leaks: None, ..survey.subject.script.clone() };
     script.top.prepend(top);
-    script.top.set_text("timeout", &humantime::format_duration(limit).to_string());
+    script.top.set("timeout", humantime::format_duration(limit).to_string());
     for step in &mut script.steps {
         step.remove(&["expect.stdout", "expect.stderr", "expect.calls", "expect.never"]);
         if step.get("expect.hangs").is_none() {
@@ -118,9 +120,9 @@ fn endings_only(survey: &Survey, top: Table, limit: Duration) -> Script {
 
 /// A fix may well do without the call, or the name.
 fn need_not_fire(fault: &mut Table) {
-    let kind = fault.get("kind").unwrap_or_default().to_ascii_lowercase();
+    let kind = fault.get("kind").and_then(Item::as_str).unwrap_or_default().to_ascii_lowercase();
     if !kind.contains("limit") && !kind.contains("mount") {
-        fault.set_text("fires", "any");
+        fault.set("fires", "any");
     }
 }
 
@@ -129,25 +131,25 @@ fn faulted(survey: &Survey, trial: &Trial, top: Table, limit: Duration) -> Scrip
     let step = survey.places[trial.place].step;
     let is_random = |words: &String| words.contains("garbage") || words.contains("stranger");
     if survey.usual.seed.is_some() || trial.faults.iter().any(is_random) {
-        script.top.set("seed", survey.seed);
+        script.top.set("seed", number(survey.seed));
     }
     for (kind, keys) in trial.faults.iter().filter_map(|words| pairs(words).ok()) {
         let mut fault = Table::default();
-        fault.set_text("kind", &kind);
+        fault.set("kind", &kind);
         for (key, value) in keys {
             match value.parse::<u32>() {
-                Ok(number) if key != "name" => fault.set(&key, number),
-                _ => fault.set_text(&key, &value),
+                Ok(number) if key != "name" => fault.set(&key, i64::from(number)),
+                _ => fault.set(&key, &value),
             }
         }
         if kind == "signal" {
-            fault.set_text("step", FIRST_RUN);
+            fault.set("step", FIRST_RUN);
         } else if kind == "truncate" && script.steps[step].get("id").is_none() {
-            fault.set_text("step", RESTART);
+            fault.set("step", RESTART);
         } else if kind == "truncate"
             || kind != "limit" && !trial.restarts() && script.steps.len() > 1
         {
-            fault.set_text("step", survey.step_id(step));
+            fault.set("step", survey.step_id(step));
         }
         need_not_fire(&mut fault);
         script.faults.push(fault);
@@ -159,12 +161,12 @@ fn faulted(survey: &Survey, trial: &Trial, top: Table, limit: Duration) -> Scrip
         if !trial.faults.is_empty() {
             // Only the caller is killed. What the program's other processes make of that is not judged.
             first.remove(&["background", "ready"]);
-            first.set_text("expect.exit", "any");
-            first.set_text("expect.signal", "KILL");
+            first.set("expect.exit", "any");
+            first.set("expect.signal", "KILL");
             allow_waiting(&mut first, survey.limit);
         }
         let mut kill = Table::default();
-        kill.set_text("kill", FIRST_RUN);
+        kill.set("kill", FIRST_RUN);
         if script.steps[step].get("id").is_none() {
             script.steps[step].put_first("id", RESTART);
         }

@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use toml::de::{DeTable, DeValue};
+use toml_edit::{Item, Value};
 
-use super::tables::{Script, Table, flatten, inline, items, list};
+use super::tables::{Script, Table, list};
 use crate::report::words;
 use crate::scenario::{Action, Invalid, PROFILES, text_of};
 use crate::{Scenario, text};
@@ -40,16 +40,14 @@ impl Subject {
     pub fn scenario(file: &Path, profiles: &[String], home: &Path) -> Result<Subject, Invalid> {
         let scenario = Scenario::load(file)?;
         let refuse = |why: &dyn Display| Invalid::new(format!("{}: {why}", file.display()));
-        let source = text_of(file)?;
-        let mut root = DeTable::parse(&source).map_err(|why| refuse(&why))?.into_inner();
+        let mut script = Script::parse(&text_of(file)?).map_err(|why| refuse(&why))?;
         let way = Way::between(home, &Path::new(".").join(&scenario.folder))?;
-        let [faults, steps, own_profiles] =
-            ["fault", "step", "profile"].map(|key| items(root.remove(key)));
-        let expect = items(root.remove("expect"));
-
-        let mut script = Script { top: flatten(&source, &root), ..Script::default() };
-        script.top.remove(&["name", "description", "tags"]);
-        script.leaks = expect.iter().find_map(|table| Some(inline(&source, table.get("leaks")?)));
+        let own_profiles: Vec<&str> = match script.top.get("profile").and_then(Item::as_value) {
+            Some(Value::Array(names)) => names.iter().filter_map(Value::as_str).collect(),
+            name => name.and_then(Value::as_str).into_iter().collect(),
+        };
+        let own_profiles = own_profiles.iter().map(|name| way.to_profile(name)).collect();
+        script.top.remove(&["name", "description", "tags", "profile"]);
         if !scenario.requires.is_empty() {
             let moved =
                 |need: &String| if need.contains('/') { way.to(need) } else { need.clone() };
@@ -60,35 +58,26 @@ impl Subject {
             number if number.parse::<usize>().is_ok() => format!("step-{}", index + 1),
             id => id.clone(),
         };
-        for (table, fault) in faults.iter().filter_map(DeValue::as_table).zip(&scenario.faults) {
-            let mut flat = flatten(&source, table);
-            let from = table.get("from").and_then(|from| from.get_ref().as_str());
+        for (table, fault) in script.faults.iter_mut().zip(&scenario.faults) {
+            let from = table.get("from").and_then(Item::as_str);
             if let Some(from) = from.filter(|_| fault.effect.kind() != "bus") {
-                flat.set_text("from", &way.to(from));
+                table.set("from", way.to(from));
             }
             if !fault.selector.steps.is_empty() {
-                flat.set("step", list(fault.selector.steps.iter().copied().map(id)));
+                table.set("step", list(fault.selector.steps.iter().copied().map(id)));
             }
-            script.faults.push(flat);
         }
-        for (index, table) in steps.iter().filter_map(DeValue::as_table).enumerate() {
-            let mut flat = flatten(&source, table);
-            flat.remove(&["id"]);
+        for (index, table) in script.steps.iter_mut().enumerate() {
+            table.remove(&["id"]);
             match scenario.steps[index].action {
                 Action::Run(ref program) => {
-                    flat.put_first("id", &id(index));
-                    way.set_cwd(
-                        &mut flat,
-                        program.cwd.as_deref().and_then(Path::to_str).unwrap_or(""),
-                    );
+                    table.put_first("id", &id(index));
+                    way.set_cwd(table, program.cwd.as_deref().and_then(Path::to_str).unwrap_or(""));
                 }
-                Action::Kill { step, .. } => flat.set_text("kill", &id(step)),
-                Action::Wait { step } => flat.set_text("wait", &id(step)),
+                Action::Kill { step, .. } => table.set("kill", id(step)),
+                Action::Wait { step } => table.set("wait", id(step)),
             }
-            script.steps.push(flat);
         }
-        let own_profiles = own_profiles.iter().filter_map(DeValue::as_str);
-        let own_profiles = own_profiles.map(|name| way.to_profile(name)).collect();
         let title = text::line(file.as_os_str().as_encoded_bytes());
         Subject::new(title, script, own_profiles, profiles, home)
     }
@@ -162,7 +151,7 @@ impl Way {
     fn set_cwd(&self, step: &mut Table, cwd: &str) {
         let is_scratch = cwd.starts_with("$SHMFAULT_TMP") || cwd.starts_with("${SHMFAULT_TMP}");
         if !is_scratch && !self.to(cwd).is_empty() {
-            step.set_text("cwd", &self.to(cwd));
+            step.set("cwd", self.to(cwd));
         }
     }
 }

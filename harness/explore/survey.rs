@@ -118,8 +118,8 @@ impl Survey {
         probed.faults.extend(probes.iter().map(|(step, scope)| {
             let mut fault = Table::default();
             let keys = [("kind", "cpu"), ("mode", "frozen"), ("scope", scope), ("fires", "any")];
-            keys.into_iter().for_each(|(key, value)| fault.set_text(key, value));
-            fault.set_text("step", self.step_id(*step));
+            keys.into_iter().for_each(|(key, value)| fault.set(key, value));
+            fault.set("step", self.step_id(*step));
             fault.set("when", i64::MAX);
             fault
         }));
