@@ -5,25 +5,20 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::Source;
+use super::{Source, recognise};
 use crate::scenario::{Invalid, is_toml};
 
 /// A search passes over these, and whatever is hidden.
 const OTHERS_FOLDERS: &[&str] = &["target", "node_modules"];
 const OTHERS_FILES: &[&str] =
     &["Cargo.toml", "clippy.toml", "pyproject.toml", "rust-toolchain.toml", "rustfmt.toml"];
-/// With one of these at its top, even misspelt, a file was meant as a scenario.
-const TELLING_KEYS: &[&str] = &["step", "fault", "expect"];
-/// A file with nothing but these is an unfinished scenario.
-const OTHER_KEYS: &[&str] =
-    &["name", "description", "tags", "seed", "timeout", "env", "profile", "requires", "run"];
-/// A larger file is not read to tell whose it is, and so counts as a broken scenario.
-const LARGEST_FOREIGN: u64 = 16 << 20;
 
 #[derive(Default)]
 struct Search {
     /// By real path, so that each comes once and in a fixed order.
     files: BTreeMap<PathBuf, Source>,
+    /// Scenarios that a search would miss for their names, by real path.
+    misnamed: BTreeMap<PathBuf, PathBuf>,
     folders: HashSet<PathBuf>,
     problems: Vec<Invalid>,
 }
@@ -37,7 +32,22 @@ pub(super) fn find(paths: &[PathBuf]) -> (Vec<Source>, Vec<Invalid>) {
     for path in paths {
         search.visit(path, true);
     }
+    // One that was named too, or that a `*.toml` links to, is not missed.
+    search.misnamed.retain(|real, _| !search.files.contains_key(real));
+    search.problems.extend(search.misnamed.values().map(|path| misnamed(path)));
     (search.files.into_values().collect(), search.problems)
+}
+
+fn misnamed(path: &Path) -> Invalid {
+    let path = path.strip_prefix(".").unwrap_or(path).display();
+    Invalid::new(format!(
+        "{path}: it holds a scenario's steps, but a search takes only *.toml; \
+         end its name in .toml to run it, or in .off to leave it out"
+    ))
+}
+
+fn real_path(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
 impl Search {
@@ -50,6 +60,10 @@ impl Search {
                 self.file(path, named);
                 Ok(())
             }
+            Ok(status) if status.is_file() && recognise::is_misnamed_scenario(path) => {
+                self.misnamed.insert(real_path(path), path.to_owned());
+                Ok(())
+            }
             Err(error) if wanted => Err(error),
             _ => Ok(()),
         };
@@ -59,7 +73,7 @@ impl Search {
     }
 
     fn file(&mut self, path: &Path, named: bool) {
-        let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let real = real_path(path);
         let path = if named { path } else { path.strip_prefix(".").unwrap_or(path) }.to_owned();
         self.files.entry(real).or_insert(Source { path, named }).named |= named;
     }
@@ -79,27 +93,4 @@ impl Search {
         }
         Ok(())
     }
-}
-
-/// Whether a file is well-formed TOML that nobody meant as a scenario. When in doubt it is not, so
-/// that a broken scenario is never passed over.
-pub(super) fn is_foreign(path: &Path) -> bool {
-    let read = || {
-        fs::metadata(path).ok().filter(|status| status.len() <= LARGEST_FOREIGN)?;
-        let text =
-            fs::read_to_string(path).ok().filter(|text| crate::scenario::is_small_enough(text))?;
-        text.trim_start_matches('\u{feff}').parse::<toml::Table>().ok()
-    };
-    let Some(table) = read() else { return false };
-    let resembles = |key: &String, known: &[&str]| {
-        let key: String = key.to_lowercase().chars().take(32).collect();
-        known.iter().any(|known| strsim::osa_distance(&key, known) <= 1)
-    };
-    // Steps or faults under a wrong heading.
-    let holds_steps = |value: &toml::Value| {
-        let mut items = value.as_array().into_iter().flatten();
-        items.any(|item| item.get("run").is_some() || item.get("expect").is_some())
-    };
-    !table.iter().any(|(key, value)| resembles(key, TELLING_KEYS) || holds_steps(value))
-        && !table.keys().all(|key| resembles(key, OTHER_KEYS))
 }

@@ -2,6 +2,7 @@
 
 mod discover;
 pub mod pool;
+mod recognise;
 mod runner;
 mod select;
 
@@ -68,10 +69,10 @@ impl Suite {
                         Err(problem) => suite.problems.push(problem),
                     }
                 }
-                Err(_) if !source.named && discover::is_foreign(&source.path) => {
+                Err(_) if !source.named && recognise::is_foreign(&source.path) => {
                     suite.foreign_files.push(source.path);
                 }
-                Err(problem) => suite.problems.push(problem),
+                Err(problem) => suite.problems.push(recognise::with_advice(problem, &source.path)),
             }
         }
         suite
