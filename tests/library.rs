@@ -58,6 +58,8 @@ fn every_scenario_passes_without_namespaces() {
 fn is_true_of_this_machine(fault: &Fault) -> bool {
     let real = statvfs("/dev/shm").unwrap();
     match &fault.effect {
+        // The scenarios of the profile `docker` depend on its size alone.
+        Effect::Mount(_) if fault.profile.as_deref() == Some("docker") => false,
         Effect::Mount(MountState::Noexec) => real.f_flag.contains(StatVfsMountFlags::NOEXEC),
         Effect::Limit(limits) => limits.shm_size >= Some(real.f_blocks * real.f_frsize),
         _ => false,

@@ -65,7 +65,7 @@ fn a_full_scenario_is_read_with_its_lines() {
     let scenario = parse(FULL).unwrap();
     assert_eq!((&*scenario.name, &*scenario.folder), ("case", Path::new("suite")));
     assert_eq!((scenario.seed, scenario.requires), (Some(u64::MAX), vec!["ipcs".to_string()]));
-    let [nattch, limit] = &scenario.faults[..] else { panic!("two faults") };
+    let [nattch, limit, _noexec] = &scenario.faults[..] else { panic!("three faults") };
     assert_eq!(nattch.effect, Effect::Nattch(Nattch::Value(u64::MAX)));
     assert_eq!((line(&nattch.place), &nattch.selector.steps[..]), (6, &[2][..]));
     assert_eq!((*nattch.fires.start(), *limit.fires.start()), (1, 0));
@@ -348,4 +348,94 @@ fn the_example_in_the_manual_is_valid() {
     let page = include_str!("../docs/scenarios.md");
     let example = page.split("```toml\n").nth(1).and_then(|rest| rest.split("```").next());
     assert_eq!(parse(example.unwrap()).unwrap().steps.len(), 3);
+}
+
+#[cfg(feature = "cli")]
+mod search {
+    use shmfault::suite::Suite;
+
+    use super::*;
+
+    /// What a search refuses in a folder that has this file beside a valid scenario.
+    fn problems(name: &str, contents: impl AsRef<[u8]>) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("valid.toml"), STEP).unwrap();
+        fs::write(folder.path().join(name), contents).unwrap();
+        let suite = Suite::load(&[folder.path().into()], &[]);
+        assert_eq!(suite.len(), 1, "{name}");
+        suite.problems.iter().map(Invalid::to_string).collect()
+    }
+
+    #[test]
+    fn steps_and_faults_under_a_wrong_heading_are_refused() {
+        for (text, role, heading) in [
+            ("[[scenario.step]]\nrun = 'true'", "step", "scenario.step"),
+            ("[[Scenarios]]\n[[Scenarios.stage]]\nrun = 'a'\nx = 1", "step", "Scenarios.stage"),
+            ("[scenario]\nname = 'a'\nrun = 'true'", "step", "scenario"),
+            ("[[a.b.c.step]]\nname = 'a'\nrun = 'true'", "step", "a.b.c.step"),
+            ("[test]\nsteps = [{ run = 'true' }]", "step", "test.steps"),
+            ("[test.step.first]\nrun = 'true'", "step", "test.step.first"),
+            ("[test.first]\nrun = 'true'\nexpect.exit = 1", "step", "test.first"),
+            ("[[machine.faults]]\nkind = 'eror'", "fault", "machine.faults"),
+            ("[[inject]]\nkind = 'error'\nerrno = 'EIO'", "fault", "inject"),
+            ("[[step]]\nrun = 'true'\n[[step.fault]]\nkind = 'guard'", "fault", "step.fault"),
+        ] {
+            let said = problems("x.toml", text);
+            let advice = format!("as [[{role}]], not under `{heading}`");
+            assert!(said.contains("x.toml:") && said.contains(&advice), "{text}\n{said}");
+        }
+    }
+
+    #[test]
+    fn a_scenario_under_a_wrong_extension_is_refused() {
+        let utf16: Vec<u8> = STEP.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let names = ["x.toml.txt", "X.TOML.TXT", "x.toml ", "x.tml", "x.txt", "x.yaml", "x", "old"];
+        let others = [
+            ("x.toml.txt", &utf16[..]),
+            ("x.toml.txt", b"[[step]]\nrun = unquoted"),
+            ("x.conf", b"\xef\xbb\xbfstep = [{ run = 'true' }]\r\n"),
+            ("x.txt", b"[[scenario.step]]\nrun = 'true'"),
+        ];
+        for (name, contents) in names.map(|name| (name, STEP.as_bytes())).into_iter().chain(others)
+        {
+            let said = problems(name, contents);
+            assert!(said.contains(&format!("{name}: ")) && said.contains("only *.toml"), "{name}");
+        }
+    }
+
+    #[test]
+    fn backups_templates_and_documents_are_passed_over() {
+        let names = "x.toml~ #x.toml# .x.toml.swp x.toml.bak x.toml.BAK2 x.toml.orig x.toml.~1~ \
+                     x.toml.1 x.toml.dpkg-old x.toml.off x.toml.j2 x.toml.example x.md x.toml.md";
+        for name in names.split(' ') {
+            assert_eq!(problems(name, STEP), "", "{name}");
+        }
+        assert_eq!(problems("README.txt", format!("Write this:\n{STEP}")), "");
+        assert_eq!(problems("make.sh", format!("cat <<END\n{STEP}END\n")), "");
+    }
+
+    #[test]
+    fn the_files_of_other_tools_are_passed_over() {
+        for text in [
+            "[tasks.build]\nrun = 'make'",
+            "[[pre-commit.jobs]]\nrun = 'make'",
+            "[[jobs.build.steps]]\nname = 'Build'\nrun = 'make'",
+            "[slider]\nstep = 5\n[log]\nkind = 'error'",
+            "[default.server]\nkind = 'http'\nwait = 5",
+        ] {
+            for name in ["tool.toml", "tool.toml.txt", "tool.conf"] {
+                assert_eq!(problems(name, text), "", "{name}: {text}");
+            }
+        }
+        assert_eq!(problems("machine.conf", "[[fault]]\nkind = 'guard'"), "");
+    }
+
+    #[test]
+    fn a_file_that_is_named_may_have_any_extension() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("x.toml.txt");
+        fs::write(&file, STEP).unwrap();
+        let suite = Suite::load(&[folder.path().into(), file], &[]);
+        assert_eq!((suite.len(), suite.problems), (1, Vec::new()));
+    }
 }
