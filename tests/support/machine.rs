@@ -10,10 +10,11 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use rustix::fs::{FlockOperation, Mode, OFlags, flock};
+use rustix::fs::{Mode, OFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags};
 use tempfile::TempDir;
 
+use super::turn::Turn;
 use super::{Ran, in_parallel, is_root, require};
 
 const NOBODY: u32 = 65534;
@@ -23,7 +24,7 @@ pub struct Machine {
     folder: TempDir,
     /// Empty where the real machine has to serve. Then tests take turns, by `_turn`.
     namespaces: Vec<File>,
-    _turn: Option<File>,
+    _turn: Option<Turn>,
     drops_root: bool,
 }
 
@@ -99,11 +100,7 @@ impl Machine {
             fs::set_permissions(path, Permissions::from_mode(0o777)).unwrap();
         }
         let namespaces = new_namespaces().unwrap_or_default();
-        let _turn = namespaces.is_empty().then(|| {
-            let turn = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("turn")).unwrap();
-            flock(&turn, FlockOperation::LockExclusive).unwrap();
-            turn
-        });
+        let _turn = namespaces.is_empty().then(Turn::wait);
         let machine = Machine { folder, namespaces, _turn, drops_root };
         machine.install("shmfault", env!("CARGO_BIN_EXE_shmfault").as_ref());
         machine

@@ -6,6 +6,7 @@ mod machine;
 mod parallel;
 mod programs;
 mod ran;
+mod turn;
 mod waiting;
 
 use std::io::Write;
