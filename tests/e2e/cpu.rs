@@ -13,7 +13,7 @@ fn the_system_counters_do_what_the_mode_says() {
         case("cpu mode=frozen", "trend all", "up", "still"),
         case("cpu mode=frozen cpu=0", "trend all cpu0", "up", "still"),
         case("cpu mode=frozen when=1..11", "trend all; trend all", "up up", "still up"),
-        case("cpu mode=zero", "ticks all; ticks all cpu0", NUMBERS, "0 0"),
+        case("cpu mode=zero", "ticks all; ticks all cpu0", "[1-9][0-9]* [1-9][0-9]*", "0 0"),
         case("cpu mode=zero field=user", "ticks user; ticks system", NUMBERS, "0 [1-9][0-9]*"),
         case("cpu mode=backwards", "trend all", "up", "down"),
         case("cpu mode=backwards field=steal", "trend steal", "up|still", "down"),
@@ -43,6 +43,7 @@ fn every_view_of_the_load_average_agrees() {
         case("cpu scope=loadavg mode=pin value=123", "loadavg", NUMBERS, "123.00 123.00 123.00"),
         case("cpu scope=loadavg mode=load load=0.5 & cpu mode=zero", "loadavg each; ticks all", NUMBERS, "0.50 0.50 0.50 0"),
         case("cpu scope=loadavg,system mode=zero", "loadavg; ticks all", NUMBERS, "0.00 0.00 0.00 0"),
+        case("@gvisor-legacy", "loadavg; ticks all", NUMBERS, "0.00 0.00 0.00 0"),
         case("cpu scope=loadavg mode=unavailable", "loadavg", NUMBERS, "none none ENOSYS"),
     ]);
 }

@@ -39,8 +39,9 @@ fn error_fails_each_call_and_leaves_no_effect() {
 #[rustfmt::skip]
 fn delay_and_signal_meet_the_caller() {
     check(&[
-        // The control asks only that the call works, as a busy machine can be slow by itself.
-        case("delay call=shmget for=50ms & error call=shmget errno=EIO", "watch; shmget 0 1p; took 50", "fast|slow", "EIO slow"),
+        // The delay is far longer than a busy machine is slow by itself.
+        case("delay call=shmget for=1s", "watch; ?shmget 0 1p; took 1000; watch; semget 0 1; took 1000", "ok fast fast", "ok slow fast"),
+        case("delay call=shmget for=1s & error call=shmget errno=EIO", "watch; ?shmget 0 1p; took 1000", "ok fast", "EIO slow"),
         case("signal call=shmat signal=KILL", "shmget 0 1p; say before; shmat; say after", "before after", "before SIGKILL"),
         case("signal call=shmget signal=10", "catch 10; ?shmget 0 1p", "ok", "caught-10 ok"),
         case("signal call=shmget signal=KILL when=1", "fork; shmget 0xe2e1 1p c; end; ?shmget 0xe2e1 0", "ok", "ENOENT"),
@@ -89,12 +90,12 @@ fn stat_falsifies_each_field() {
     const ANY: &str = "[0-9 ]+";
     check(&[
         case("stat size=7", "shmget 0 9; views size; open e2e.a c; fstat size; fstat size e2e.a", "9 0 0", "7 7 7"),
-        case("stat uid=11 gid=12 cuid=13 cgid=14 mode=0640", "shmget 0 9; views uid; stat gid; stat cuid; stat cgid; stat mode", ANY, "11 12 13 14 640"),
-        case("stat cpid=11 lpid=12 atime=13 dtime=14 ctime=15", "shmget 0 9; views cpid; stat lpid; stat atime; stat dtime; stat ctime", ANY, "11 12 13 14 15"),
-        case("stat call=semctl uid=11 mode=0444 ctime=15", "semget 0 1; semstat uid; semstat mode; semstat ctime", ANY, "11 444 15"),
-        case("stat name=e2e.a uid=11 gid=12 mode=0777 nlink=0", "open e2e.a c; fstat uid; fstat gid; fstat mode; fstat nlink", ANY, "11 12 100777 0"),
-        case("stat call=fstat atime=13 mtime=14 ctime=15", "open e2e.a c; fstat atime; fstat mtime; fstat ctime", ANY, "13 14 15"),
-        case("stat call=statfs size=0", "statfs size; statfs free", ANY, "0 0"),
+        case("stat uid=11 gid=12 cuid=13 cgid=14 mode=0640", "shmget 0 9; views uid; stat gid; stat cuid; stat cgid; stat mode", "([0-9]+ ){4}600", "11 12 13 14 640"),
+        case("stat cpid=11 lpid=12 atime=13 dtime=14 ctime=15", "shmget 0 9; views cpid; stat lpid; stat atime; stat dtime; stat ctime", "[0-9]+ 0 0 0 [0-9]{10}", "11 12 13 14 15"),
+        case("stat call=semctl uid=11 mode=0444 ctime=15", "semget 0 1; semstat uid; semstat mode; semstat ctime", "[0-9]+ 600 [0-9]{10}", "11 444 15"),
+        case("stat name=e2e.a uid=11 gid=12 mode=0777 nlink=0", "open e2e.a c; fstat uid; fstat gid; fstat mode; fstat nlink", "([0-9]+ ){2}100600 1", "11 12 100777 0"),
+        case("stat call=fstat atime=13 mtime=14 ctime=15", "open e2e.a c; fstat atime; fstat mtime; fstat ctime", "[0-9]{10}( [0-9]{10}){2}", "13 14 15"),
+        case("stat call=statfs size=0", "statfs size; statfs free", "[1-9][0-9]* [1-9][0-9]*", "0 0"),
         case("stat call=statfs free=0", "statfs free; open e2e.a c; ?fallocate 1p", "[0-9]+ ok", "0 ok"),
         case("stat cmd=IPC_STAT uid=11", "shmget 0 9; stat uid", ANY, "11"),
         case("stat call=statfs path=/etc/passwd size=0", "statfs size /etc/passwd; statfs size", ANY, "0 [1-9][0-9]*"),
@@ -111,6 +112,17 @@ fn content_stands_in_for_kernel_files() {
         case("content path=/proc/version from=/etc/passwd", "cat /proc/version", "Linux .*", ".*root:.*"),
         case("content path=/proc/version text=other when=2", "3* cat /proc/version", "Linux .*", "Linux .* other Linux .*"),
         case("content path=/proc/version text=other", "cd /proc; cat version", "Linux .*", "other"),
-        case("content path=/proc/self/cgroup text=other", "cat /proc/self/cgroup", ".*", "other"),
+        case("content path=/proc/self/cgroup text=other", "cat /proc/self/cgroup", "[0-9]+:[^ ]*:/.*", "other"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn profiles_refuse_what_their_machines_refuse() {
+    check(&[
+        case("@docker", "open e2e.a c; ?mmap 1p; ?mmap 1p x", "ok ok", "ok EPERM"),
+        case("@snap", "?sem-open snap.e2e.a c; ?sem-open snap.e2e.b cx; ?sem-open snap.e2e.c", "ok ok ENOENT", "EACCES EACCES ENOENT"),
+        case("@snap", "?mkdir e2e.a; ?mkdir snap.e2e.a; ?mkdir snap.e2e.a/b", "ok ok ok", "EACCES ok ok"),
+        case("@snap", "open snap.e2e.a c; ?rename snap.e2e.a snap.e2e.b; ?rename snap.e2e.b e2e.b; list", "ok ok e2e.b", "ok EACCES snap.e2e.b"),
     ]);
 }

@@ -40,6 +40,8 @@ fn all_recorded_sequences_give_the_recorded_counts() {
         Some(machine.shell(&format!("shmfault run {options} <input")).exits(0).stdout.clone())
     };
     let Some(healthy) = replay("dynamic") else { return };
+    // Output that is cut short would differ too.
+    assert_eq!(healthy.lines().count(), 1200);
     assert_ne!(healthy, recorded);
     let isolations = Machine::ordinary().isolations();
     let ways = isolations.iter().flat_map(|isolation| TARGETS.map(|target| (isolation, target)));
@@ -70,7 +72,7 @@ fn the_real_ipcs_sees_the_counts_grow_and_the_segment_stay() {
         let with = |profile| {
             machine.run(&format!("shmfault run --isolation {isolation} {profile} sh session"))
         };
-        with("").prints("0 0 0");
+        with("").exits(0).prints("0 0 0");
         with("--profile ubuntu-24.04").exits(0).prints("500 1000 1500 0x00000000 1500 dest");
         with("--fault 'nattch value=8717'").exits(0).prints("8717 8717 8717");
     });
@@ -125,6 +127,11 @@ fn what_did_not_leak_on_that_kernel_does_not_leak() {
         ("shmget 0 3p; shmat; madvise 1p 4; stat nattch; madvise 1p 3; stat nattch; shmdt", "1 1"),
     ];
     everywhere(|machine, isolation, target| {
+        // Without this control, a profile that does nothing would pass.
+        let leaking = "shmget 0 3p; shmat; toggle; shmdt; stat nattch";
+        super::cases::run(machine, isolation, "@ubuntu-24.04", target, leaking)
+            .exits(0)
+            .prints("1");
         for (script, recorded) in observations {
             let script = format!("{script}; stat nattch; rmid; stat");
             let ran = super::cases::run(machine, isolation, "@ubuntu-24.04", target, &script);
