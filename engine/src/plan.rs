@@ -48,6 +48,8 @@ pub struct Head {
     pub shim: Span,
     pub launcher: Span,
     pub socket: Span,
+    /// The path of /dev/shm with no symbolic link in it, as the kernel reports it.
+    pub real_shm_folder: Span,
     /// What runs, for `ctl`.
     pub title: Span,
     /// For each operation whose only rule with an effect in the target is an unconditional error,

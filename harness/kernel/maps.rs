@@ -1,6 +1,7 @@
 //! A process's mappings, from /proc/PID/maps.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use shmfault_engine::call::SHM_FOLDER;
 use shmfault_shim::locate::{below, without_deleted_mark};
@@ -37,6 +38,13 @@ impl Mapping {
     }
 }
 
+/// How the kernel spells /dev/shm, which on some machines is a link to /run/shm.
+pub fn real_shm_folder() -> &'static str {
+    static REAL: OnceLock<Option<String>> = OnceLock::new();
+    let find = || std::fs::canonicalize(SHM_FOLDER).ok()?.into_os_string().into_string().ok();
+    REAL.get_or_init(find).as_deref().unwrap_or(SHM_FOLDER)
+}
+
 /// The text of the file. It is empty for a process that is gone or closed to us.
 pub fn text(pid: i32) -> Vec<u8> {
     std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default()
@@ -56,7 +64,7 @@ pub fn shared(text: &[u8]) -> impl Iterator<Item = Mapping> {
             Some(key) => {
                 Backing::Segment { key: hex(str::from_utf8(key).ok()?)? as i32, id: inode as i32 }
             }
-            None => Backing::Name(below(SHM_FOLDER, path)?.get(1..)?.to_vec()),
+            None => Backing::Name(below(real_shm_folder(), path)?.get(1..)?.to_vec()),
         };
         Some(Mapping { range, prot, offset, backing })
     })

@@ -1,12 +1,16 @@
 //! Finds the object that a path, a descriptor or an id stands for, by asking the kernel.
 
+pub mod links;
+mod system_v;
+
 use libc::*;
-use shmfault_engine::call::{Args, FOLDER_NAME, Object, SHM_FOLDER, SHM_STAT_ANY};
+use shmfault_engine::call::{Args, FOLDER_NAME, Object, SHM_FOLDER};
 use shmfault_engine::op::{Family, Op};
 use shmfault_engine::plan::{Features, Plan};
 
+pub use self::system_v::{segment_at, semaphores_at};
 use crate::sys;
-use crate::text::{Text, file_name, parent_len};
+use crate::text::Text;
 
 /// Looks things up on behalf of a thread.
 #[derive(Clone, Copy)]
@@ -22,6 +26,14 @@ pub fn below<'a>(folder: &str, path: &'a [u8]) -> Option<&'a [u8]> {
     path.strip_prefix(folder.as_bytes()).filter(|rest| matches!(rest, [] | [b'/', ..]))
 }
 
+/// What follows /dev/shm in `path`, or else what follows the folder to which /dev/shm is a link.
+pub fn below_shm<'a>(plan: &Plan, path: &'a [u8]) -> Option<&'a [u8]> {
+    below(SHM_FOLDER, path).or_else(|| {
+        let real = Some(plan.text(plan.head.real_shm_folder)).filter(|real| !real.is_empty())?;
+        path.strip_prefix(real).filter(|rest| matches!(rest, [] | [b'/', ..]))
+    })
+}
+
 /// Every way into /dev/shm from outside it spells that folder's name, links aside.
 #[inline(always)]
 pub fn mentions_shm(path: &[u8]) -> bool {
@@ -35,7 +47,7 @@ pub fn is_kernel_path(path: &[u8]) -> bool {
 
 /// The object at a path that is absolute, and has no `.`, `..` or doubled `/`.
 pub fn object_at<'a>(plan: &Plan, path: &'a [u8]) -> Option<Object<'a>> {
-    match below(SHM_FOLDER, path) {
+    match below_shm(plan, path) {
         Some([]) => Some(Object::Name(FOLDER_NAME)),
         Some([_, name @ ..]) => Some(Object::Name(name)),
         None => (plan.head.features.has(Features::ANY_PATH) || is_kernel_path(path))
@@ -66,16 +78,20 @@ impl Locator<'_> {
 
     /// Makes `found` the absolute form of `path`.
     pub fn absolute(&self, folder: i32, path: &[u8], found: &mut Text) -> Option<()> {
-        match (path.first()?, folder, self.thread) {
-            (b'/', ..) => found.truncate(0),
-            (_, AT_FDCWD, None) => found.current_folder()?,
-            _ => found.read_link(self.link(folder)?.c_str())?,
-        }
-        .walk(path)
-        .map(drop)
+        self.start(folder, path, found)?.walk(path).map(drop)
     }
 
-    /// Symbolic links to folders are followed only if `thorough`, as that costs a system call.
+    /// Makes `found` the folder in which `path` starts.
+    fn start<'t>(&self, folder: i32, path: &[u8], found: &'t mut Text) -> Option<&'t mut Text> {
+        match (path.first()?, folder, self.thread) {
+            (b'/', ..) => Some(found.truncate(0)),
+            (_, AT_FDCWD, None) => found.current_folder(),
+            _ => found.read_link(self.link(folder)?.c_str()),
+        }
+    }
+
+    /// Symbolic links to folders are followed only if `thorough`, as that costs a system call. A link
+    /// in the last part is not followed; see [`Locator::through_links`].
     pub fn path<'t>(
         &self,
         folder: i32,
@@ -83,29 +99,70 @@ impl Locator<'_> {
         thorough: bool,
         found: &'t mut Text,
     ) -> Option<Object<'t>> {
+        if thorough {
+            return self.through_links(folder, path, false, found);
+        }
         self.absolute(folder, path, found)?;
-        if thorough && below(SHM_FOLDER, found.bytes()).is_none() {
-            self.follow_links_into_shm(found);
+        object_at(self.plan, found.bytes())
+    }
+
+    /// The object under /dev/shm to which `path` leads by whatever links, or else the one that it
+    /// spells. `follows_last` is [`crate::request::Request::follows_last_link`].
+    pub fn through_links<'t>(
+        &self,
+        folder: i32,
+        path: &[u8],
+        follows_last: bool,
+        found: &'t mut Text,
+    ) -> Option<Object<'t>> {
+        if self.walk_into_shm(folder, path, follows_last, found).is_none() {
+            self.absolute(folder, path, found)?;
         }
         object_at(self.plan, found.bytes())
     }
 
-    #[inline(never)]
-    fn follow_links_into_shm(&self, path: &mut Text) -> Option<()> {
-        let mut real = Text::new();
-        real.push(path.bytes().get(..parent_len(path.bytes()))?)?;
-        let status = sys::status(real.c_str()).ok()?;
-        if status.st_dev != self.plan.head.shm_device {
+    fn walk_into_shm(
+        &self,
+        folder: i32,
+        path: &[u8],
+        follows_last: bool,
+        found: &mut Text,
+    ) -> Option<()> {
+        if !self.may_lead_into_shm(folder, path, follows_last, found) {
             return None;
         }
-        let folder = sys::open(real.c_str(), O_PATH).ok()?;
-        let link = Locator { thread: None, ..*self }.link(folder as i32);
-        let read = link.and_then(|mut link| real.read_link(link.c_str()).map(drop));
-        let _ = sys::close(folder);
-        read?;
-        real.walk(file_name(path.bytes()))?;
-        *path = real;
-        Some(())
+        links::walk(self.start(folder, path, found)?, path, follows_last, self.thread)?;
+        below_shm(self.plan, found.bytes()).map(drop)
+    }
+
+    /// Spares most paths a system call for each of their parts.
+    fn may_lead_into_shm(
+        &self,
+        folder: i32,
+        path: &[u8],
+        follows_last: bool,
+        scratch: &mut Text,
+    ) -> bool {
+        let ask = |folder, path| {
+            let device = self.plan.head.shm_device;
+            links::upwards(path, follows_last)
+                .find_map(|(path, follows)| links::may_lead_to(device, folder, path, follows))
+                .unwrap_or(true)
+        };
+        if self.thread.is_none() {
+            return ask(folder, path);
+        }
+        // The kernel would take /proc/self, to which links in /dev lead, to mean the asker.
+        if below("/proc", path).or(below("/dev", path)).is_some() {
+            return true;
+        }
+        if path.starts_with(b"/") {
+            return ask(AT_FDCWD, path);
+        }
+        let Some(link) = self.link(folder) else { return false };
+        let whole =
+            scratch.truncate(0).push(link.bytes()).and_then(|text| text.push(b"/")?.push(path));
+        whole.is_none_or(|whole| ask(AT_FDCWD, whole.bytes()))
     }
 
     pub fn descriptor<'t>(
@@ -155,18 +212,4 @@ fn ipc_object(op: Op, key: i32, id: i32) -> Object<'static> {
         Family::Semaphores => Object::Semaphores { key, id },
         _ => Object::Segment { key, id },
     }
-}
-
-/// The id and status of the segment at an index, whoever owns it. An id serves as its own index.
-pub fn segment_at(index: i32) -> Option<(i32, shmid_ds)> {
-    // SAFETY: SHM_STAT_ANY fills in a `shmid_ds`.
-    let found = unsafe { sys::fetch(SYS_shmctl, [index as usize, SHM_STAT_ANY as usize, 0], 2) };
-    found.ok().map(|(id, status)| (id as i32, status))
-}
-
-/// Like [`segment_at`], for a semaphore set.
-pub fn semaphores_at(index: i32) -> Option<(i32, semid_ds)> {
-    // SAFETY: SEM_STAT_ANY fills in a `semid_ds`.
-    let found = unsafe { sys::fetch(SYS_semctl, [index as usize, 0, SEM_STAT_ANY as usize, 0], 3) };
-    found.ok().map(|(id, status)| (id as i32, status))
 }

@@ -19,6 +19,8 @@ pub struct Request {
     pub source: Option<(i32, usize)>,
     /// Whether the first argument is the text of a symbolic link.
     pub has_link_text: bool,
+    /// Whether the call asks, as `lstat` does, for a symbolic link itself.
+    pub wants_link: bool,
 }
 
 /// How a call names what it acts on.
@@ -79,6 +81,7 @@ impl Request {
             size_at: None,
             source: None,
             has_link_text: false,
+            wants_link: false,
         }
     }
 
@@ -123,6 +126,35 @@ impl Request {
     pub fn fills(mut self, layout: Layout, at: usize) -> Request {
         self.answer = Answer { layout, at, len: layout.size() };
         self
+    }
+
+    /// Takes the flags of a call that knows `AT_SYMLINK_NOFOLLOW`.
+    #[inline(always)]
+    pub fn link_flags(mut self, flags: usize) -> Request {
+        self.wants_link = flags as i32 & libc::AT_SYMLINK_NOFOLLOW != 0;
+        self
+    }
+
+    /// Whether the call goes on through a symbolic link that is the last part of its path.
+    #[inline(always)]
+    pub fn follows_last_link(&self) -> bool {
+        const ONLY_NEW: i32 = libc::O_CREAT | libc::O_EXCL;
+        let flags = self.args.flags as i32;
+        match self.op {
+            Op::Open => flags & libc::O_NOFOLLOW == 0 && flags & ONLY_NEW != ONLY_NEW,
+            Op::Unlink | Op::Rename | Op::Mkdir => false,
+            _ => !self.wants_link,
+        }
+    }
+
+    /// Whether a call on a path can change nothing, by itself or by the descriptor that it gives.
+    #[inline(always)]
+    pub fn only_reads(&self) -> bool {
+        const WRITING: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
+        match self.op {
+            Op::Open => self.args.flags as i32 & WRITING == 0,
+            op => matches!(op, Op::Fstat | Op::Statfs | Op::Access),
+        }
     }
 
     /// Whether the call can add or remove a name.

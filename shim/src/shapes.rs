@@ -29,6 +29,7 @@ macro_rules! shapes {
 }
 
 const CREAT_FLAGS: usize = (O_CREAT | O_WRONLY | O_TRUNC) as usize;
+const NOFOLLOW: usize = AT_SYMLINK_NOFOLLOW as usize;
 const TEMPORARY_FLAGS: usize = (O_CREAT | O_EXCL | O_RDWR) as usize;
 
 shapes! { w;
@@ -55,6 +56,8 @@ shapes! { w;
     RENAMEAT = Rename(path_at(w, 2)).from(w[0], 1);
     MKDIR = Mkdir(path(0));
     MKDIRAT = Mkdir(path_at(w, 0));
+    XMKNOD = Mkdir(path(1));
+    XMKNODAT = Mkdir(path_at(w, 1));
     MKDTEMP = Mkdir(named(PathForm::Template));
     SYMLINK = Mkdir(path(1)).with_link_text();
     SYMLINKAT = Mkdir(path_at(w, 1)).with_link_text();
@@ -69,21 +72,25 @@ shapes! { w;
     SENDFILE = Write(descriptor(w[0])).offset(AT_POSITION as usize).size(copy_len(w[3])).may_be_short(3);
     FSETXATTR = Setxattr(descriptor(w[0]));
     SETXATTR = Setxattr(path(0));
+    LSETXATTR = Setxattr(path(0)).link_flags(NOFOLLOW);
 
     FSTAT = Fstat(descriptor(w[0])).fills(Layout::Stat, 1);
     STAT = Fstat(path(0)).fills(Layout::Stat, 1);
-    FSTATAT = Fstat(path_or_descriptor(w, 0, w[3])).fills(Layout::Stat, 2);
-    STATX = Fstat(path_or_descriptor(w, 0, w[2])).fills(Layout::Statx, 4);
+    LSTAT = Fstat(path(0)).link_flags(NOFOLLOW).fills(Layout::Stat, 1);
+    FSTATAT = Fstat(path_or_descriptor(w, 0, w[3])).link_flags(w[3]).fills(Layout::Stat, 2);
+    STATX = Fstat(path_or_descriptor(w, 0, w[2])).link_flags(w[2]).fills(Layout::Statx, 4);
     // Before glibc 2.33 these took a version number first.
     FXSTAT = Fstat(descriptor(w[1])).fills(Layout::Stat, 2);
     XSTAT = Fstat(path(1)).fills(Layout::Stat, 2);
-    FXSTATAT = Fstat(path_or_descriptor(w, 1, w[4])).fills(Layout::Stat, 3);
+    LXSTAT = Fstat(path(1)).link_flags(NOFOLLOW).fills(Layout::Stat, 2);
+    FXSTATAT = Fstat(path_or_descriptor(w, 1, w[4])).link_flags(w[4]).fills(Layout::Stat, 3);
     STATFS = Statfs(path(0)).fills(Layout::Statfs, 1);
     FSTATFS = Statfs(descriptor(w[0])).fills(Layout::Statfs, 1);
     STATVFS = Statfs(path(0)).fills(Layout::Statvfs, 1);
     FSTATVFS = Statfs(descriptor(w[0])).fills(Layout::Statvfs, 1);
     ACCESS = Access(path(0)).flags(w[1]);
     FACCESSAT = Access(path_at(w, 0)).flags(w[2]);
+    FACCESSAT2 = Access(path_at(w, 0)).flags(w[2]).link_flags(w[3]);
 
     MMAP = Mmap(mapped(w)).address(w[0]).size(w[1]).prot(w[2]).flags(w[3]).offset(w[5]);
     MPROTECT = Mprotect(Subject::Address).address(w[0]).size(w[1]).prot(w[2]);
@@ -131,7 +138,7 @@ const CALLS: &[(c_long, Shape)] = &[
     (SYS_statfs, STATFS),
     (SYS_fstatfs, FSTATFS),
     (SYS_faccessat, FACCESSAT),
-    (SYS_faccessat2, FACCESSAT),
+    (SYS_faccessat2, FACCESSAT2),
     (SYS_mmap, MMAP),
     (SYS_mprotect, MPROTECT),
     (SYS_pkey_mprotect, MPROTECT),

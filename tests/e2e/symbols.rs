@@ -33,7 +33,7 @@ const OPERATIONS: &[(&str, &str, Fails, &str, &str)] = &[
     ("open open64 __open __open64 __open_2 __open64_2", "open", Int, "", "/dev/shm/e2e.a 2"),
     ("openat openat64 __openat_2 __openat64_2", "open", Int, "", "-100 /dev/shm/e2e.a 2"),
     ("creat creat64", "open", Int, "", "/dev/shm/e2e.b 0600"),
-    ("fopen fopen64", "open", Null, "", "/dev/shm/e2e.a r"),
+    ("fopen fopen64 _IO_fopen", "open", Null, "", "/dev/shm/e2e.a r"),
     ("freopen freopen64", "open", Null, "f=fopen /dev/null r;", "/dev/shm/e2e.a r f"),
     ("opendir", "open", Null, "", "/dev/shm"),
     ("mkstemp mkstemp64 mkostemp mkostemp64 mkstemps mkstemps64 mkostemps mkostemps64", "open", Int, "", "/dev/shm/e2e.XXXXXX"),
@@ -50,6 +50,8 @@ const OPERATIONS: &[(&str, &str, Fails, &str, &str)] = &[
     ("mkdirat mkfifoat", "mkdir", Int, "", "-100 /dev/shm/e2e.b 0700"),
     ("mknod", "mkdir", Int, "", "/dev/shm/e2e.b 010700 0"),
     ("mknodat", "mkdir", Int, "", "-100 /dev/shm/e2e.b 010700 0"),
+    ("__xmknod", "mkdir", Int, "", "0 /dev/shm/e2e.b 010700 buf"),
+    ("__xmknodat", "mkdir", Int, "", "0 -100 /dev/shm/e2e.b 010700 buf"),
     ("mkdtemp", "mkdir", Null, "", "/dev/shm/e2e.XXXXXX"),
     ("symlink", "mkdir", Int, "", "/dev/null /dev/shm/e2e.b"),
     ("symlinkat", "mkdir", Int, "", "/dev/null -100 /dev/shm/e2e.b"),
@@ -59,7 +61,7 @@ const OPERATIONS: &[(&str, &str, Fails, &str, &str)] = &[
     ("posix_fallocate posix_fallocate64", "fallocate", Code, FILE, "f 0 1"),
     // An access list with no entries, which is the one attribute that anyone may set on a tmpfs.
     ("fsetxattr", "setxattr", Int, FILE, "f system.posix_acl_access buf 0"),
-    ("setxattr", "setxattr", Int, "", "/dev/shm/e2e.a system.posix_acl_access buf 0"),
+    ("setxattr lsetxattr", "setxattr", Int, "", "/dev/shm/e2e.a system.posix_acl_access buf 0"),
     ("fstat fstat64", "fstat", Int, FILE, "f buf"),
     ("stat stat64 lstat lstat64", "fstat", Int, "", "/dev/shm/e2e.a buf"),
     ("fstatat fstatat64", "fstat", Int, "", "-100 /dev/shm/e2e.a buf"),
@@ -67,7 +69,7 @@ const OPERATIONS: &[(&str, &str, Fails, &str, &str)] = &[
     ("__fxstat __fxstat64", "fstat", Int, FILE, "0 f buf"),
     ("__xstat __xstat64 __lxstat __lxstat64", "fstat", Int, "", "0 /dev/shm/e2e.a buf"),
     ("__fxstatat __fxstatat64", "fstat", Int, "", "0 -100 /dev/shm/e2e.a buf"),
-    ("statfs statfs64 statvfs statvfs64", "statfs", Int, "", "/dev/shm buf"),
+    ("statfs statfs64 __statfs statvfs statvfs64", "statfs", Int, "", "/dev/shm buf"),
     ("fstatfs fstatfs64 fstatvfs fstatvfs64", "statfs", Int, FILE, "f buf"),
     ("access eaccess euidaccess", "access", Int, "", "/dev/shm/e2e.a 0"),
     ("faccessat", "access", Int, "", "-100 /dev/shm/e2e.a 0"),
@@ -106,11 +108,16 @@ const HELPERS: &[(&str, &str, &str, &str, &str)] = &[
     // The address is AF_UNIX and a path. Unless the socket is removed, the second `bind` fails.
     ("bind", "", "s=socket 1 1 0; strcpy buf xx/dev/shm/e2e.s; memset buf 0 2; memset buf 1 1; int $ s buf 20", "0/0", "0/0"),
     ("mremap", "error call=mprotect errno=EIO", "f=open /dev/shm/e2e.a 2; m=mmap 0 1 1 1 f 0; n=$ m 1 0x10000000 1; int mprotect n 1 0", "0/0", "-1/5"),
-    ("lseek lseek64", REREAD, "f=open /proc/sys/kernel/ostype 0; $ f 0 0; read f buf 9; puts buf", "Linux", "fresh"),
-    ("pread pread64", REREAD, "f=open /proc/sys/kernel/ostype 0; $ f buf 9 0; puts buf", "Linux", "fresh"),
+    ("lseek lseek64 __lseek", REREAD, "f=open /proc/sys/kernel/ostype 0; $ f 0 0; read f buf 9; puts buf", "Linux", "fresh"),
+    ("pread pread64 __pread64 __pread_chk __pread64_chk", REREAD, "f=open /proc/sys/kernel/ostype 0; $ f buf 9 0 9; puts buf", "Linux", "fresh"),
+    // No piece is read, but the text is renewed.
+    ("preadv preadv64 preadv2 preadv64v2", REREAD, "f=open /proc/sys/kernel/ostype 0; $ f buf 0 0 0; read f buf 9; puts buf", "Linux", "fresh"),
+    ("fsetpos fsetpos64 _IO_fsetpos _IO_fsetpos64", REREAD, "f=fopen /proc/sys/kernel/ostype r; $ f buf; fgets buf 9 f; puts buf", "Linux", "fresh"),
     ("fseek fseeko fseeko64 rewind", REREAD, "f=fopen /proc/sys/kernel/ostype r; $ f 0 0; fgets buf 9 f; puts buf", "Linux", "fresh"),
-    ("read", SMALL, "PAGED; z=open /dev/zero 0; long $ z m 1; FILL", "1/0 0/0", "1/0 28/0"),
-    ("fread fread_unlocked", SMALL, "PAGED; z=fopen /dev/zero r; long $ m 1 65536 z; FILL", "65536/0 0/0", "65536/0 28/0"),
+    ("read __read __read_chk", SMALL, "PAGED; z=open /dev/zero 0; long $ z m 1 1; FILL", "1/0 0/0", "1/0 28/0"),
+    ("__fread_chk __fread_unlocked_chk", SMALL, "PAGED; z=fopen /dev/zero r; long $ m 65536 1 65536 z; FILL", "65536/0 0/0", "65536/0 28/0"),
+    ("__recv_chk __recvfrom_chk", SMALL, "PAGED; socketpair 1 1 0 buf; write buf0 buf 1; long $ buf1 m 1 1; FILL", "1/0 0/0", "1/0 28/0"),
+    ("fread fread_unlocked _IO_fread", SMALL, "PAGED; z=fopen /dev/zero r; long $ m 1 65536 z; FILL", "65536/0 0/0", "65536/0 28/0"),
     ("send sendto", SMALL, "PAGED; socketpair 1 1 0 buf; long $ buf0 m 1; FILL", "1/0 0/0", "1/0 28/0"),
     ("recv recvfrom", SMALL, "PAGED; socketpair 1 1 0 buf; write buf0 buf 1; long $ buf1 m 1; FILL", "1/0 0/0", "1/0 28/0"),
     ("wait waitpid wait4 waitid poll sleep usleep nanosleep clock_nanosleep", SMALL, "FITTING; $ 0 0 0 0; TOUCH", "fits", "SIGBUS"),
@@ -120,7 +127,7 @@ const HELPERS: &[(&str, &str, &str, &str, &str)] = &[
     ("signal", SMALL, "PAGED; $ 11 0; memset m 1 1; puts fits; memset m 1 0x200000", "fits", "fits SIGBUS"),
     ("sigaction", SMALL, "PAGED; $ 11 buf 0; memset m 1 1; puts fits; memset m 1 0x200000", "fits", "fits SIGBUS"),
     // The child has the parent's pieces as they were at the fork: two. Healthy kernels differ.
-    ("fork", "@ubuntu-24.04", "dynamic shmget 0 3p; shmat; toggle; fork; stop; end; protect 0 1p r; stat nattch; kill", "[0-9]+", "6"),
+    ("fork __fork", "@ubuntu-24.04", "dynamic shmget 0 3p; shmat; toggle; fork; stop; end; protect 0 1p r; stat nattch; kill", "[0-9]+", "6"),
     ("execve execvpe", NO_SHMGET, "$ ./CHILD [x,?shmget~0~1 [", "ok", "EIO"),
     ("execv execvp", NO_SHMGET, "clearenv; $ ./CHILD [x,?shmget~0~1", "ok", "EIO"),
     ("execl execlp", NO_SHMGET, "clearenv; $ ./CHILD x ?shmget~0~1 0", "ok", "EIO"),
@@ -129,10 +136,16 @@ const HELPERS: &[(&str, &str, &str, &str, &str)] = &[
     ("execveat", NO_SHMGET, "$ -100 ./CHILD [x,?shmget~0~1 [ 0", "ok", "EIO"),
     ("posix_spawn posix_spawnp", NO_SHMGET, "$ buf ./CHILD 0 0 [x,?shmget~0~1 [; wait 0", "ok", "EIO"),
     ("system", NO_SHMGET, "clearenv; $ ./CHILD~'?shmget~0~1'", "ok", "EIO"),
-    ("popen", NO_SHMGET, "clearenv; p=$ ./CHILD~'?shmget~0~1' w; pclose p", "ok", "EIO"),
+    ("popen _IO_popen", NO_SHMGET, "clearenv; p=$ ./CHILD~'?shmget~0~1' w; pclose p", "ok", "EIO"),
+    // `bsearch` calls the function that was looked up, with two arguments.
+    ("dlopen", NO_ACCESS, "h=$ libc.so.6 1; f=dlsym h access; long bsearch /dev/shm/e2e.a 0 1 1 f", "0/0", "0/5"),
+    ("dlmopen", NO_ACCESS, "h=$ 0 libc.so.6 1; f=dlsym h access; long bsearch /dev/shm/e2e.a 0 1 1 f", "0/0", "0/5"),
+    ("dlvsym", NO_ACCESS, "f=$ 0 access FIRST_VERSION; long bsearch /dev/shm/e2e.a 0 1 1 f", "0/0", "0/5"),
     ("__asan_default_options", "", "o=$; puts o", "verify_asan_link_order=0", "verify_asan_link_order=0"),
 ];
 const NO_OPEN: &str = "error call=open name=e2e.a errno=EIO";
+const NO_ACCESS: &str = "error call=access name=e2e.a errno=EIO";
+const FIRST_VERSION: &str = if cfg!(target_arch = "x86_64") { "GLIBC_2.2.5" } else { "GLIBC_2.17" };
 const NO_SHMGET: &str = "error call=shmget errno=EIO";
 const REREAD: &str = "content path=/proc/sys/kernel/ostype text=fresh when=2";
 const SMALL: &str = "limit shm_size=1MiB";
@@ -185,6 +198,7 @@ fn try_row(
         .replace("FILL", FILL)
         .replace("FITTING", FITTING)
         .replace("TOUCH", TOUCH)
+        .replace("FIRST_VERSION", FIRST_VERSION)
         .replace("SHMGET", &libc::SYS_shmget.to_string());
     let (program, script) =
         script.strip_prefix("dynamic ").map_or(("call", &*script), |rest| ("dynamic", rest));

@@ -132,6 +132,7 @@ pub fn compile(job: &'static Job, sandbox: &Sandbox) -> Result<Compiled, RunErro
     head.shim = builder.span(job.folder.shim().as_os_str().as_bytes());
     head.launcher = builder.span(launcher().to_bytes());
     head.socket = builder.span(job.folder.socket().as_os_str().as_bytes());
+    head.real_shm_folder = builder.span(kernel::maps::real_shm_folder().as_bytes());
     head.title = builder.span(crate::report::words::cut(&job.scenario.name, 200).as_bytes());
     let filter = seccomp::filter(&builder.traps);
     head.filter_len = filter.len() as u32;

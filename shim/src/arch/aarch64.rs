@@ -43,6 +43,31 @@ macro_rules! gather_arguments {
 }
 pub(crate) use gather_arguments;
 
+/// See the x86-64 version.
+macro_rules! jump_to_choice {
+    ($choose:path, $with:path) => {
+        core::arch::naked_asm!(
+            "adrp x9, {with}", "add x9, x9, :lo12:{with}",
+            "adrp x10, {choose}", "add x10, x10, :lo12:{choose}",
+            "b {jump}",
+            with = sym $with, choose = sym $choose, jump = sym $crate::arch::choose_and_jump,
+        )
+    };
+}
+pub(crate) use jump_to_choice;
+
+/// The part of `jump_to_choice` that all share. It jumps by x16, which branch protection accepts.
+#[unsafe(naked)]
+pub(crate) unsafe extern "C" fn choose_and_jump() {
+    core::arch::naked_asm!(
+        "stp x29, x30, [sp, #-80]!; mov x29, sp",
+        "stp x0, x1, [sp, #16]; stp x2, x3, [sp, #32]; stp x4, x5, [sp, #48]; stp x6, x7, [sp, #64]",
+        "mov x0, x9; mov x1, x30; blr x10; mov x16, x0",
+        "ldp x0, x1, [sp, #16]; ldp x2, x3, [sp, #32]; ldp x4, x5, [sp, #48]; ldp x6, x7, [sp, #64]",
+        "ldp x29, x30, [sp], #80; br x16",
+    )
+}
+
 // See the x86-64 version.
 #[cfg(feature = "export")]
 core::arch::global_asm!(

@@ -13,7 +13,7 @@ pub const OLD_CALLS: &[(c_long, Shape)] = &[
     (SYS_unlink, shapes::UNLINK),
     (SYS_rmdir, shapes::UNLINK),
     (SYS_stat, shapes::STAT),
-    (SYS_lstat, shapes::STAT),
+    (SYS_lstat, shapes::LSTAT),
     (SYS_access, shapes::ACCESS),
     (SYS_rename, shapes::RENAME),
     (SYS_link, shapes::RENAME),
@@ -56,6 +56,29 @@ macro_rules! gather_arguments {
     };
 }
 pub(crate) use gather_arguments;
+
+/// The body of a naked function that jumps to the address that `$choose(&$with, return address)`
+/// gives. The function there finds the arguments and the caller as they were.
+macro_rules! jump_to_choice {
+    ($choose:path, $with:path) => {
+        core::arch::naked_asm!(
+            "lea r10, [rip + {with}]", "lea r11, [rip + {choose}]", "jmp {jump}",
+            with = sym $with, choose = sym $choose, jump = sym $crate::arch::choose_and_jump,
+        )
+    };
+}
+pub(crate) use jump_to_choice;
+
+/// The part of `jump_to_choice` that all share. A variadic function reads rax too.
+#[unsafe(naked)]
+pub(crate) unsafe extern "C" fn choose_and_jump() {
+    core::arch::naked_asm!(
+        "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push rax",
+        "mov rdi, r10; mov rsi, [rsp + 56]; call r11; mov r11, rax",
+        "pop rax; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
+        "jmp r11",
+    )
+}
 
 // Sanitisers intercept these, and must not see the shim's own work, so it has private ones.
 // `dlsym` is pinned to the version that every glibc has.

@@ -36,14 +36,28 @@ pub fn rewind(real: Real, words: Words) -> usize {
     real.call(words)
 }
 
-/// The handler of `pread`.
+/// The handler of `fsetpos`. In every libc a position begins with its offset.
+pub fn set_position(real: Real, words: Words) -> usize {
+    if Run::current().is_some_and(serves_texts) && super::pointers::word(words[1]) == Some(0) {
+        return rewind(real, words);
+    }
+    real.call(words)
+}
+
+/// The handler of `preadv`.
 #[inline(always)]
-pub fn read_at(real: Real, words: Words) -> usize {
+pub fn read_pieces_at(real: Real, words: Words) -> usize {
     if words[3] == 0 {
         before_reading_from_start(|| words[0] as i32);
     }
-    super::paging::prepare_buffer(words[1], words[2]);
     real.call(words)
+}
+
+/// The handler of `pread`.
+#[inline(always)]
+pub fn read_at(real: Real, words: Words) -> usize {
+    super::paging::prepare_buffer(words[1], words[2]);
+    read_pieces_at(real, words)
 }
 
 /// The descriptor of a stdio stream, or -1.
@@ -57,9 +71,14 @@ pub fn descriptor_of(stream: usize) -> i32 {
 
 #[inline(always)]
 fn before_reading_from_start(descriptor: impl FnOnce() -> i32) {
-    if let Some(run) = Run::current().filter(|run| run.live.texts_served.load(Relaxed) != 0) {
+    if let Some(run) = Run::current().filter(|run| serves_texts(*run)) {
         refresh(run, descriptor());
     }
+}
+
+#[inline(always)]
+fn serves_texts(run: Run) -> bool {
+    run.live.texts_served.load(Relaxed) != 0
 }
 
 #[inline(never)]

@@ -12,7 +12,7 @@ use shmfault_engine::plan::Features;
 
 use super::run::Run;
 use super::symbol::{Convention, Real, set_errno};
-use super::{mail, mapping, mappings, paging, paths, pointers, quick};
+use super::{elsewhere, loaded, mail, mapping, mappings, paging, paths, pointers, quick};
 use crate::arch::Words;
 use crate::locate::{self, Locator};
 use crate::request::{PathForm, Request, Subject};
@@ -41,6 +41,9 @@ pub fn frequent_operation(
 ) -> usize {
     if matches!(shape.op, Op::Munmap | Op::Mprotect | Op::Shmdt) {
         pointers::forget();
+    }
+    if matches!(shape.op, Op::Unlink | Op::Rename | Op::Mkdir) {
+        elsewhere::forget();
     }
     if shape.op == Op::Mmap && words[3] as i32 & MAP_FIXED != 0 {
         mapping::before_replacing(words[0], words[1]);
@@ -91,8 +94,7 @@ fn screen(
                 }
                 name.is_some()
                     || form == PathForm::Semaphore
-                    || request.changes_folder()
-                    || quick::may_matter(run, folder, path)
+                    || quick::may_matter(run, &request, folder, path)
             }
         },
         Subject::Key => match repeated(run, &request, locate::by_key(shape.op, words[0] as i32)) {
@@ -166,22 +168,28 @@ fn find<'a>(
                 args.inode = sys::status_at(folder, words[at], AT_SYMLINK_NOFOLLOW)
                     .map_or(0, |status| status.st_ino);
             }
+            let follows_last = request.follows_last_link();
             match (plain_name(path, form), form) {
-                (Some(name), _) => Some(Object::Name(name)),
-                (None, PathForm::Memory) => None,
-                (None, PathForm::Semaphore) => Some(Object::Name(
-                    found.push(SEMAPHORE_PREFIX)?.push(posix_name(path)?)?.bytes(),
+                (name, PathForm::Memory) => name.map(Object::Name),
+                (Some(name), _) if !follows_last || !is_link(words[at]) => Some(Object::Name(name)),
+                (_, PathForm::Semaphore) => Some(Object::Name(
+                    found.push(semaphore_prefix())?.push(posix_name(path)?)?.bytes(),
                 )),
-                (None, _) if path.is_empty() => locator.descriptor(folder, args, found),
-                (None, _) => locator.path(
-                    folder,
-                    path,
-                    locate::mentions_shm(path) || request.changes_folder(),
-                    found,
-                ),
+                _ if path.is_empty() => locator.descriptor(folder, args, found),
+                _ => locator.through_links(folder, path, follows_last, found),
             }
         }
     }
+}
+
+fn is_link(path: usize) -> bool {
+    sys::status_at(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW)
+        .is_ok_and(|status| status.st_mode & S_IFMT == S_IFLNK)
+}
+
+/// What this process's libc puts before the name of a semaphore's file.
+fn semaphore_prefix() -> &'static [u8] {
+    if loaded::is_musl() { b"" } else { SEMAPHORE_PREFIX }
 }
 
 /// The object's name, if the path simply holds it.
@@ -243,8 +251,10 @@ impl Backend for Hooked<'_> {
         let len = if answered { answer.len.min(answer.layout.size()) } else { 0 };
         let is_traced = topic == Topic::Record && self.run.has(Features::STACKS);
         let frames = is_traced.then(|| super::stack::current(self.run));
-        let is_by_posix_name =
-            matches!(self.request.subject, Subject::Path { form: PathForm::Memory, .. });
+        let is_by_posix_name = matches!(
+            self.request.subject,
+            Subject::Path { form: PathForm::Memory | PathForm::Semaphore, .. }
+        );
         let fill = |message: &mut Message| {
             if let Some(frames) = frames {
                 message.frames = frames;
@@ -289,7 +299,7 @@ impl Hooked<'_> {
             (Reply::OTHER_PATH, Subject::Path { at, form, .. }, _) => {
                 let skipped = match form {
                     PathForm::Memory => SHM_FOLDER.len(),
-                    PathForm::Semaphore => SHM_FOLDER.len() + 1 + SEMAPHORE_PREFIX.len(),
+                    PathForm::Semaphore => SHM_FOLDER.len() + 1 + semaphore_prefix().len(),
                     _ => 0,
                 };
                 if form != PathForm::Template && skipped < self.other_path.bytes().len() {

@@ -4,30 +4,74 @@
 
 use libc::{AT_SYMLINK_NOFOLLOW, c_long};
 
+use super::detour::{self, Detour};
 use super::handle::{frequent_operation, operation};
 use super::indirect::{COPY_FILE_RANGE, FOPEN, FWRITE, OPENAT2};
 use super::symbol::Convention::{Code, Int, Long, Zero};
 use super::symbol::{NEXT_SYSCALL, OldStat, Real, Symbol};
-use super::{follow, fresh, mapping, paging, paths, quick};
-use crate::arch::{self, Words, gather_arguments};
+use super::{follow, fresh, loaded, mapping, paging, paths, pointers, quick};
+use crate::arch::{self, Words, gather_arguments, jump_to_choice};
 use crate::shapes::{self, *};
+
+/// Defines `DETOUR`, for the symbol `NEXT` beside it.
+macro_rules! detour {
+    ($name:ident, $direct:expr) => {
+        pub(super) static DETOUR: Detour = Detour {
+            next: &NEXT,
+            original: Symbol::new(concat!(stringify!($name), "\0")),
+            stub,
+            direct: $direct,
+        };
+
+        #[unsafe(naked)]
+        unsafe extern "C" fn stub() {
+            jump_to_choice!(detour::choose, DETOUR)
+        }
+    };
+}
+
+/// Defines one hook of the row that begins with `$first`, and a module of the same name.
+macro_rules! hook {
+    ($name:ident if $feature:literal, like $first:ident, |$real:ident, $words:ident| $handler:expr, { $($more:item)* }) => {
+        #[allow(non_snake_case, reason = "libc chose the name")]
+        pub mod $name {
+            use super::*;
+
+            pub static NEXT: Symbol = Symbol::new(concat!(stringify!($name), "\0"));
+            detour!($name, Some(direct));
+
+            extern "C" fn direct(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> usize {
+                super::$first::handle(&DETOUR.original, &[a, b, c, d, e, f])
+            }
+
+            $($more)*
+        }
+
+        #[cfg_attr(feature = $feature, unsafe(no_mangle))]
+        #[allow(non_snake_case, reason = "libc chose the name")]
+        pub unsafe extern "C" fn $name(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> usize {
+            let ($real, $words) = (Real::Function(&$name::NEXT), [a, b, c, d, e, f]);
+            $handler
+        }
+    };
+}
 
 /// Defines the hooks of one group, which are exported if `$feature` is on.
 macro_rules! hooks {
-    ($group:ident if $feature:literal, |$real:ident, $words:ident| { $($($name:ident)+ => $handler:expr;)* }) => {
-        $($(
-            pub mod $name {
-                pub static NEXT: super::Symbol = super::Symbol::new(concat!(stringify!($name), "\0"));
-            }
+    ($group:ident if $feature:literal, |$real:ident, $words:ident| { $($first:ident $($name:ident)* => $handler:expr;)* }) => {
+        $(
+            hook!($first if $feature, like $first, |$real, $words| $handler, {
+                /// The row's handler once more, for all of its rarely used entries.
+                #[inline(never)]
+                pub(super) fn handle(real: &'static Symbol, words: &Words) -> usize {
+                    let ($real, $words) = (Real::Function(real), *words);
+                    $handler
+                }
+            });
+            $(hook!($name if $feature, like $first, |$real, $words| $handler, {});)*
+        )*
 
-            #[cfg_attr(feature = $feature, unsafe(no_mangle))]
-            pub unsafe extern "C" fn $name(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> usize {
-                let ($real, $words) = (Real::Function(&$name::NEXT), [a, b, c, d, e, f]);
-                $handler
-            }
-        )+)*
-
-        pub static $group: &[&Symbol] = &[$($(&$name::NEXT),+),*];
+        static $group: &[&Detour] = &[$(&$first::DETOUR, $(&$name::DETOUR,)*)*];
     };
 }
 
@@ -45,7 +89,7 @@ hooks!(USUAL if "export", |real, words| {
     openat openat64 => frequent_operation(&OPENAT, Int, real, words);
     __openat_2 __openat64_2 => operation(&OPENAT, Int, real, words);
     creat creat64 => operation(&CREAT, Int, real, words);
-    fopen fopen64 freopen freopen64 => operation(&FOPEN, Zero, real, words);
+    fopen fopen64 _IO_fopen freopen freopen64 => operation(&FOPEN, Zero, real, words);
     opendir => operation(&OPENDIR, Zero, real, words);
     mkstemp mkstemp64 mkostemp mkostemp64 mkstemps mkstemps64 mkostemps mkostemps64 => operation(&MKSTEMP, Int, real, words);
     shm_open => frequent_operation(&SHM_OPEN, Int, real, words);
@@ -68,16 +112,18 @@ hooks!(USUAL if "export", |real, words| {
     posix_fallocate posix_fallocate64 => operation(&POSIX_FALLOCATE, Code, real, words);
     fsetxattr => operation(&FSETXATTR, Int, real, words);
     setxattr => operation(&SETXATTR, Int, real, words);
+    lsetxattr => operation(&LSETXATTR, Int, real, words);
     fstat fstat64 => operation(&FSTAT, Int, real, words);
-    stat stat64 lstat lstat64 => operation(&STAT, Int, real, words);
+    stat stat64 => operation(&STAT, Int, real, words);
+    lstat lstat64 => operation(&LSTAT, Int, real, words);
     fstatat fstatat64 => operation(&FSTATAT, Int, real, words);
     statx => operation(&STATX, Int, real, words);
-    statfs statfs64 => operation(&STATFS, Int, real, words);
+    statfs statfs64 __statfs => operation(&STATFS, Int, real, words);
     fstatfs fstatfs64 => operation(&FSTATFS, Int, real, words);
     statvfs statvfs64 => operation(&STATVFS, Int, real, words);
     fstatvfs fstatvfs64 => operation(&FSTATVFS, Int, real, words);
     access eaccess euidaccess => operation(&ACCESS, Int, real, words);
-    faccessat => operation(&FACCESSAT, Int, real, words);
+    faccessat => operation(&FACCESSAT2, Int, real, words);
 
     mmap mmap64 => frequent_operation(&MMAP, Long, early(real, libc::SYS_mmap), words);
     mprotect => frequent_operation(&MPROTECT, Int, early(real, libc::SYS_mprotect), words);
@@ -90,26 +136,30 @@ hooks!(USUAL if "export", |real, words| {
     chdir => paths::change_folder(real, words);
     fchdir => quick::change_folder(real, words);
     bind => paths::bind(real, words);
-    lseek lseek64 => fresh::seek(real, words);
+    lseek lseek64 __lseek => fresh::seek(real, words);
     fseek fseeko fseeko64 => fresh::seek_stream(real, words);
     rewind => fresh::rewind(real, words);
-    pread pread64 => fresh::read_at(real, words);
+    fsetpos fsetpos64 _IO_fsetpos _IO_fsetpos64 => fresh::set_position(real, words);
+    pread pread64 __pread64 __pread_chk __pread64_chk => fresh::read_at(real, words);
+    preadv preadv64 preadv2 preadv64v2 => fresh::read_pieces_at(real, words);
 
-    fork => follow::fork(real, words);
+    fork __fork => follow::fork(real, words);
     execve => follow::execve(real, words);
     execvpe => follow::execvpe(real, words);
     fexecve => follow::fexecve(real, words);
     execveat => follow::execveat(real, words);
     posix_spawn => follow::posix_spawn(real, words);
     posix_spawnp => follow::posix_spawnp(real, words);
-    system popen => paging::after_waiting(follow::shell(real, words));
+    system popen _IO_popen => paging::after_waiting(follow::shell(real, words));
 });
 
 hooks!(BEFORE_GLIBC_2_33 if "export", |real, words| {
     __fxstat __fxstat64 => old_stat(&FXSTAT, real, OldStat::Descriptor, words);
     __xstat __xstat64 => old_stat(&XSTAT, real, OldStat::Path(0), words);
-    __lxstat __lxstat64 => old_stat(&XSTAT, real, OldStat::Path(AT_SYMLINK_NOFOLLOW), words);
+    __lxstat __lxstat64 => old_stat(&LXSTAT, real, OldStat::Path(AT_SYMLINK_NOFOLLOW), words);
     __fxstatat __fxstatat64 => old_stat(&FXSTATAT, real, OldStat::At, words);
+    __xmknod => old_mknod(&XMKNOD, real, words, [libc::AT_FDCWD as usize, words[1], words[2], words[3]]);
+    __xmknodat => old_mknod(&XMKNODAT, real, words, [words[1], words[2], words[3], words[4]]);
 });
 
 hooks!(FREQUENT if "export-frequent", |real, words| {
@@ -120,8 +170,9 @@ hooks!(FREQUENT if "export-frequent", |real, words| {
     sendfile sendfile64 => operation(&SENDFILE, Long, real, words);
     copy_file_range => operation(&COPY_FILE_RANGE, Long, real, words);
     send sendto => with_buffer(words, || real.call(words));
-    read recv recvfrom => paging::after_waiting(with_buffer(words, || real.call(words)));
-    fread fread_unlocked => paging::after_waiting(with_items(words, || real.call(words)));
+    read __read __read_chk recv __recv_chk recvfrom __recvfrom_chk => paging::after_waiting(with_buffer(words, || real.call(words)));
+    fread fread_unlocked _IO_fread => paging::after_waiting(with_items(words, || real.call(words)));
+    __fread_chk __fread_unlocked_chk => paging::after_waiting(with_items([words[0], words[2], words[3], 0, 0, 0], || real.call(words)));
     wait waitpid wait4 waitid pclose sem_wait poll select sleep usleep nanosleep clock_nanosleep => paging::after_waiting(real.call(words));
     sigaction => paging::set_action(real, words);
     signal => paging::set_handler(real, words);
@@ -134,12 +185,59 @@ hooks!(FREQUENT if "export-frequent", |real, words| {
     clock_gettime => frequent_operation(&CLOCK_GETTIME, Int, real, words);
 });
 
-pub(super) fn resolve_all() {
+/// Defines the detours of hooks that are written out below.
+macro_rules! other_detours {
+    ($($name:ident)*) => {
+        $(mod $name {
+            use super::*;
+
+            static NEXT: Symbol = Symbol::new(concat!(stringify!($name), "\0"));
+            detour!($name, None);
+        })*
+
+        static OTHERS: &[&Detour] = &[$(&$name::DETOUR),*];
+    };
+}
+
+other_detours!(execv execvp execl execlp execle);
+
+mod syscall {
+    use super::*;
+    use NEXT_SYSCALL as NEXT;
+
+    detour!(syscall, None);
+}
+
+/// Defines the hooks on functions that ask who called them, and so have to be jumped to.
+macro_rules! lookup_hooks {
+    ($($name:ident)*) => {$(
+        #[cfg_attr(feature = "export", unsafe(no_mangle))]
+        #[unsafe(naked)]
+        pub unsafe extern "C" fn $name() {
+            static NEXT: Symbol = Symbol::new(concat!(stringify!($name), "\0"));
+            jump_to_choice!(detour::before_lookup, NEXT)
+        }
+    )*};
+}
+
+lookup_hooks!(dlopen dlmopen dlvsym);
+
+fn current() -> impl Iterator<Item = &'static Detour> {
     let frequent = if cfg!(feature = "export-frequent") { FREQUENT } else { &[] };
-    USUAL.iter().chain(frequent).chain(&[&NEXT_SYSCALL]).for_each(|symbol| _ = symbol.resolve());
+    USUAL.iter().chain(frequent).copied().chain([&syscall::DETOUR])
+}
+
+/// One for each function of libc that this shim stands in for.
+pub(super) fn detours() -> impl Iterator<Item = &'static Detour> {
+    current().chain(BEFORE_GLIBC_2_33.iter().chain(OTHERS).copied())
+}
+
+pub(super) fn resolve_all() {
+    loaded::is_musl();
+    current().for_each(|detour| _ = detour.next.resolve());
     // A failed lookup allocates, so these are not tried on a libc that has their successors.
     if !stat::NEXT.is_resolved() {
-        BEFORE_GLIBC_2_33.iter().for_each(|symbol| _ = symbol.resolve());
+        BEFORE_GLIBC_2_33.iter().for_each(|detour| _ = detour.next.resolve());
     }
 }
 
@@ -153,6 +251,19 @@ fn early(real: Real, number: c_long) -> Real {
 fn old_stat(shape: &'static Shape, real: Real, kind: OldStat, words: Words) -> usize {
     let Real::Function(symbol) = real else { return real.call(words) };
     operation(shape, Int, Real::Versioned(symbol, kind), words)
+}
+
+/// Where libc hides the function from `dlsym`, the system call serves. That takes the device itself,
+/// and not a pointer to it.
+#[inline(never)]
+fn old_mknod(shape: &'static Shape, real: Real, words: Words, as_mknodat: [usize; 4]) -> usize {
+    if real.is_at_hand() {
+        return operation(shape, Int, real, words);
+    }
+    let [folder, path, mode, device] = as_mknodat;
+    let Some(device) = pointers::word(device) else { return Int.fail(libc::EFAULT) };
+    let real = Real::SystemCall(libc::SYS_mknodat);
+    operation(&MKDIRAT, Int, real, [folder, path, mode, device, 0, 0])
 }
 
 /// For a call whose second and third arguments are a buffer and its length.
@@ -194,6 +305,9 @@ pub unsafe extern "C" fn syscall(
         (libc::SYS_execveat, _) => follow::execveat(real, words),
         (libc::SYS_chdir | libc::SYS_fchdir, _) => quick::change_folder(real, words),
         (libc::SYS_lseek, _) => fresh::seek(real, words),
+        (libc::SYS_pread64 | libc::SYS_preadv | libc::SYS_preadv2, _) => {
+            fresh::read_pieces_at(real, words)
+        }
         (libc::SYS_mremap, _) => mapping::remap(real, words),
         _ if Some(number) == arch::OLD_FORK => follow::fork(real, words),
         _ => real.call(words),

@@ -1,12 +1,15 @@
 //! The LD_PRELOAD back end. [`hooks`] lists every symbol and names its handler.
 
 pub mod builtins;
+mod detour;
+mod elsewhere;
 mod environment;
 mod follow;
 mod fresh;
 mod handle;
 pub mod hooks;
 mod indirect;
+mod loaded;
 mod mail;
 mod mapping;
 mod mappings;

@@ -17,7 +17,8 @@ use crate::text::Text;
 #[inline(never)]
 fn ask(run: Run, topic: Topic, path: &[u8]) -> Option<Reply> {
     let (mut found, args) = (Text::new(), Args { flags: X_OK as u64, ..Args::default() });
-    let object = Locator { plan: &run.plan, thread: None }.path(AT_FDCWD, path, true, &mut found);
+    let locator = Locator { plan: &run.plan, thread: None };
+    let object = locator.through_links(AT_FDCWD, path, topic == Topic::Enter, &mut found);
     let object = object.filter(|object| matches!(object, Object::Name(_)))?;
     let call = Call { op: Op::Access, object, args: &args };
     Some(mail::send(run, topic, |message| message.set_call(&call, Ok(0))))

@@ -4,14 +4,14 @@ use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::Relaxed;
 
 use shmfault_engine::bytes::contains_three;
-use shmfault_engine::call::SHM_FOLDER;
 use shmfault_engine::plan::Features;
 
+use super::elsewhere;
 use super::run::Run;
 use super::symbol::Real;
 use crate::arch::Words;
-use crate::locate::{below, is_kernel_path, mentions_shm};
-use crate::sys;
+use crate::locate::{below_shm, is_kernel_path, mentions_shm};
+use crate::request::Request;
 use crate::text::Text;
 
 /// What is known of the current folder.
@@ -20,12 +20,13 @@ const UNKNOWN: u8 = 0;
 const UNRELATED: u8 = 1;
 const RELATED: u8 = 2;
 
-/// False only if no rule can concern `path`, taken from the descriptor `folder`.
+/// False only if no rule can concern the request's `path`, taken from the descriptor `folder`.
 #[inline(always)]
-pub fn may_matter(run: Run, folder: i32, path: &[u8]) -> bool {
+pub fn may_matter(run: Run, request: &Request, folder: i32, path: &[u8]) -> bool {
     mentions_shm(path)
         || run.has(Features::ANY_PATH | Features::KERNEL_PATHS) && may_be_selected(run, path)
         || path.first() != Some(&b'/') && folder_matters(run, folder)
+        || !elsewhere::leads(run, request, folder, path)
 }
 
 #[inline(never)]
@@ -36,24 +37,17 @@ fn may_be_selected(run: Run, path: &[u8]) -> bool {
 #[inline(always)]
 fn folder_matters(run: Run, folder: i32) -> bool {
     match (folder, FOLDER.load(Relaxed)) {
-        (libc::AT_FDCWD, UNKNOWN) => learn_current_folder(),
+        (libc::AT_FDCWD, UNKNOWN) => learn_current_folder(run),
         (libc::AT_FDCWD, known) => known == RELATED,
-        _ => open_folder_matters(run, folder),
+        _ => run.has(Features::KERNEL_PATHS),
     }
 }
 
-#[inline(never)]
-fn open_folder_matters(run: Run, folder: i32) -> bool {
-    run.has(Features::KERNEL_PATHS)
-        || sys::descriptor_status(folder)
-            .is_ok_and(|status| status.st_dev == run.plan.head.shm_device)
-}
-
 #[cold]
-fn learn_current_folder() -> bool {
+fn learn_current_folder(run: Run) -> bool {
     let mut path: Text = Text::new();
     let related = path.current_folder().is_some_and(|path| {
-        below(SHM_FOLDER, path.bytes()).is_some() || is_kernel_path(path.bytes())
+        below_shm(&run.plan, path.bytes()).is_some() || is_kernel_path(path.bytes())
     });
     FOLDER.store(if related { RELATED } else { UNRELATED }, Relaxed);
     related
@@ -62,6 +56,7 @@ fn learn_current_folder() -> bool {
 /// Also called before an exec, as a vfork child's folder is not its parent's.
 pub fn forget_current_folder() {
     FOLDER.store(UNKNOWN, Relaxed);
+    elsewhere::forget();
 }
 
 /// The handler of `chdir` and `fchdir`.

@@ -31,11 +31,24 @@ impl Symbol {
         self.address.load(Relaxed) != 0
     }
 
+    /// Zero until it is resolved.
+    pub fn address(&self) -> usize {
+        self.address.load(Relaxed)
+    }
+
+    /// Gives it an address, unless it has one. A later lookup may find a detour to the hook itself.
+    pub fn settle(&self, address: usize) {
+        let _ = self.address.compare_exchange(0, address, Relaxed, Relaxed);
+    }
+
     /// Looks the symbol up. That erases a pending `dlerror`, so it is done when the shim loads,
     /// unless another library's constructor calls the hook before then.
     #[cold]
     #[inline(never)]
     pub fn resolve(&self) -> bool {
+        if self.is_resolved() {
+            return true;
+        }
         let errno = errno();
         // SAFETY: the name ends in a NUL.
         let address = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr().cast()) } as usize;
@@ -44,8 +57,8 @@ impl Symbol {
             unsafe { libc::dlerror() };
         }
         set_errno(errno);
-        self.address.store(address, Relaxed);
-        address != 0
+        self.settle(address);
+        self.is_resolved()
     }
 
     /// Calls the real function.
