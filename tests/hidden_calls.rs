@@ -80,6 +80,8 @@ fn lookups_in_libc_itself_are_reached() {
             mode.is_reached(&format!("target {way}"), "ok");
         }
         mode.is_reached("target threads", "ok ok ok ok");
+        install(&mode.machine, "early.so", "cc -shared -fPIC", "hidden/early.c");
+        mode.is_reached("env LD_PRELOAD=./early.so target both", "ok ok ok ok");
     });
 }
 
@@ -121,6 +123,9 @@ fn a_second_preload_sees_what_it_saw_and_no_call_counts_twice() {
         let healthy = "ok wrapped wrapped ok wrapped wrapped ok";
         mode.differs(third, &format!("{command} both"), healthy, "ok wrapped wrapped ok EIO");
         mode.is_reached(&format!("{command} lazy"), PLUGIN_WORKS);
+        install(&mode.machine, "early.so", "cc -shared -fPIC", "hidden/early.c");
+        let command = "env LD_PRELOAD=./b.so:./early.so target both";
+        mode.differs(third, command, "ok ok wrapped ok wrapped ok", "ok ok EIO wrapped ok");
     });
 }
 

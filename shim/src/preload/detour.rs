@@ -115,17 +115,29 @@ fn list_wrappers() -> bool {
     count > 1
 }
 
+/// Whether the next definition after the shim's is not libc's.
+fn is_wrapped(name: &str) -> bool {
+    let mut libraries = loaded::from_shim().skip(1);
+    let next = libraries.find(|library| library.symbols().function(name).is_some());
+    next.is_some_and(|library| !is_of_libc(library))
+}
+
 fn lay_in(library: &Library, has_other_wrappers: bool) {
     let symbols = library.symbols();
     for detour in hooks::detours() {
         let name = detour.next.name();
         let Some(original) = symbols.function(name) else { continue };
         detour.original.settle(original);
+        if !has_other_wrappers || !is_wrapped(name) {
+            // From now on a lookup would find the detour.
+            detour.next.settle(original);
+        } else if detour.direct.is_none() {
+            // Its hook and the other wrapper could pass a call to and fro for ever.
+            continue;
+        }
         let entry = if has_other_wrappers {
             detour.stub as usize
         } else {
-            // From now on a lookup would find the hook itself.
-            detour.next.settle(original);
             // This keeps a function's address the same, however it is looked up.
             exported_hook(detour).unwrap_or(original)
         };

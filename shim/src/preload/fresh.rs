@@ -16,7 +16,7 @@ pub fn seek(real: Real, words: Words) -> usize {
     if words[1] == 0 && words[2] as i32 == libc::SEEK_SET {
         before_reading_from_start(|| words[0] as i32);
     }
-    real.call(words)
+    pass_on(real, words)
 }
 
 /// The handler of `fseek`.
@@ -25,7 +25,7 @@ pub fn seek_stream(real: Real, words: Words) -> usize {
     if words[1] == 0 && words[2] as i32 == libc::SEEK_SET {
         rewind(real, words)
     } else {
-        real.call(words)
+        pass_on(real, words)
     }
 }
 
@@ -33,7 +33,7 @@ pub fn seek_stream(real: Real, words: Words) -> usize {
 #[inline(always)]
 pub fn rewind(real: Real, words: Words) -> usize {
     before_reading_from_start(|| descriptor_of(words[0]));
-    real.call(words)
+    pass_on(real, words)
 }
 
 /// The handler of `fsetpos`. In every libc a position begins with its offset.
@@ -41,7 +41,7 @@ pub fn set_position(real: Real, words: Words) -> usize {
     if Run::current().is_some_and(serves_texts) && super::pointers::word(words[1]) == Some(0) {
         return rewind(real, words);
     }
-    real.call(words)
+    pass_on(real, words)
 }
 
 /// The handler of `preadv`.
@@ -50,7 +50,7 @@ pub fn read_pieces_at(real: Real, words: Words) -> usize {
     if words[3] == 0 {
         before_reading_from_start(|| words[0] as i32);
     }
-    real.call(words)
+    pass_on(real, words)
 }
 
 /// The handler of `pread`.
@@ -58,6 +58,12 @@ pub fn read_pieces_at(real: Real, words: Words) -> usize {
 pub fn read_at(real: Real, words: Words) -> usize {
     super::paging::prepare_buffer(words[1], words[2]);
     read_pieces_at(real, words)
+}
+
+/// Calls and does not jump, so that a detour further on sees that the shim has been here.
+#[inline(always)]
+fn pass_on(real: Real, words: Words) -> usize {
+    core::hint::black_box(real.call(words))
 }
 
 /// The descriptor of a stdio stream, or -1.

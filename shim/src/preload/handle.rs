@@ -23,6 +23,9 @@ use crate::text::Text;
 /// The handler of a call that is an operation.
 #[inline(always)]
 pub fn operation(shape: &'static Shape, convention: Convention, real: Real, words: Words) -> usize {
+    if matches!(shape.op, Op::Unlink | Op::Rename | Op::Mkdir) {
+        elsewhere::forget();
+    }
     if !Run::may_be_watching(shape.op) && real.is_at_hand() {
         return real.call(words);
     }
@@ -41,9 +44,6 @@ pub fn frequent_operation(
 ) -> usize {
     if matches!(shape.op, Op::Munmap | Op::Mprotect | Op::Shmdt) {
         pointers::forget();
-    }
-    if matches!(shape.op, Op::Unlink | Op::Rename | Op::Mkdir) {
-        elsewhere::forget();
     }
     if shape.op == Op::Mmap && words[3] as i32 & MAP_FIXED != 0 {
         mapping::before_replacing(words[0], words[1]);
