@@ -1,0 +1,63 @@
+//! Whatever a step leaves is counted, and then removed.
+
+use crate::settings::with_each_build;
+
+fn a_queue_is_a_leak(call: &str) {
+    with_each_build("ipc_objects.c", |setting, build| {
+        if !setting.is_throw_away() {
+            return;
+        }
+        for isolation in setting.isolations() {
+            let option = format!("--isolation {isolation}");
+            setting.test(&option, "expect.leaks = 0\n[[step]]\nrun = 'true'").exits(0);
+            for (leaks, status) in [(1, 0), (0, 1)] {
+                let step = format!("[[step]]\nrun = '{build} make {call}'");
+                setting.test(&option, &format!("expect.leaks = {leaks}\n{step}")).exits(status);
+            }
+        }
+    });
+}
+
+fn a_queue_is_removed(call: &str) {
+    with_each_build("ipc_objects.c", |setting, build| {
+        if !setting.is_throw_away() {
+            return;
+        }
+        let scenario = format!("[[step]]\nrun = '{build} make {call} && {build} find {call}'");
+        for isolation in setting.isolations() {
+            setting.test(&format!("--isolation {isolation}"), &scenario).exits(0);
+            setting.run(&format!("dynamic find {call}")).exits(1);
+        }
+    });
+}
+
+#[test]
+fn a_posix_queue_is_a_leak() {
+    a_queue_is_a_leak("mq_open");
+}
+
+#[test]
+fn a_system_v_queue_is_a_leak() {
+    a_queue_is_a_leak("msgget");
+}
+
+#[test]
+fn a_posix_queue_is_removed() {
+    a_queue_is_removed("mq_open");
+}
+
+#[test]
+fn a_system_v_queue_is_removed() {
+    a_queue_is_removed("msgget");
+}
+
+#[test]
+fn all_of_many_links_are_removed() {
+    with_each_build("hard_to_follow.c", |setting, build| {
+        if setting.is_throw_away() {
+            setting.test("--isolation none", &format!("[[step]]\nrun = '{build} links'")).exits(0);
+            setting.shell("ls /dev/shm | wc -l").prints("0");
+            setting.shell(&format!("{build} links; ls /dev/shm | wc -l")).prints("1101");
+        }
+    });
+}
