@@ -167,7 +167,11 @@ fn posix_spawn_starts_a_static_program_without_bin_false() {
     with_each_build(PROBES, |setting, parent| {
         let faulted = format!("shmfault run {NO_SEGMENTS} {parent} spawn_static");
         setting.run(&faulted).exits(0).prints("ENOSPC");
-        if setting.administer("mount --bind /dev/null /bin/false") {
+        // Like an image that has no small dynamic program to stand in for the static one.
+        let hide = "for tool in /bin/false /usr/bin/false /usr/bin/getconf; do
+            if [ -f $tool ]; then mount --bind /dev/null $tool; fi
+        done";
+        if setting.administer(hide) {
             setting.run(&format!("{parent} spawn_static")).exits(0).prints("ok");
             setting.run(&faulted).exits(0).prints("ENOSPC");
         }

@@ -51,13 +51,24 @@ fn a_system_v_queue_is_removed() {
     a_queue_is_removed("msgget");
 }
 
-#[test]
-fn all_of_many_links_are_removed() {
+fn all_are_removed(links: &str) {
     with_each_build("hard_to_follow.c", |setting, build| {
         if setting.is_throw_away() {
-            setting.test("--isolation none", &format!("[[step]]\nrun = '{build} links'")).exits(0);
+            setting
+                .test("--isolation none", &format!("[[step]]\nrun = '{build} {links}'"))
+                .exits(0);
             setting.shell("ls /dev/shm | wc -l").prints("0");
-            setting.shell(&format!("{build} links; ls /dev/shm | wc -l")).prints("1101");
+            setting.shell(&format!("{build} {links}; ls /dev/shm | wc -l")).prints("1101");
         }
     });
+}
+
+#[test]
+fn all_of_many_hard_links_are_removed() {
+    all_are_removed("links");
+}
+
+#[test]
+fn all_of_many_symbolic_links_are_removed() {
+    all_are_removed("symlinks");
 }

@@ -57,7 +57,7 @@ fn run_keeps_a_folder_with_its_files() {
 
 /// Calls `test` with each way of running `script` on the user's own machine.
 fn on_the_users_machine(script: &str, test: impl Fn(&Setting, &str) + Sync) {
-    for line in ["sh script", "shmfault run sh script", "shmfault test --isolation none a.toml"] {
+    for line in ["sh script", "shmfault test --isolation none a.toml", "shmfault run sh script"] {
         in_each_setting(|setting| {
             if setting.is_throw_away() {
                 setting.machine.write("script", format!("set -e; {script}"));
@@ -92,6 +92,15 @@ fn another_jobs_new_file_stays_when_the_run_only_renames_it() {
     let script = "echo >started; cat resume; mv /dev/shm/theirs /dev/shm/taken";
     on_the_users_machine(script, |setting, line| {
         run_around(setting, line, "echo precious >/dev/shm/theirs");
+        setting.run("cat /dev/shm/taken").exits(0).prints("precious");
+    });
+}
+
+#[test]
+fn another_jobs_new_file_stays_when_the_run_moves_it_out_of_its_folder() {
+    let script = "echo >started; cat resume; mv /dev/shm/inbox/theirs /dev/shm/taken";
+    on_the_users_machine(script, |setting, line| {
+        run_around(setting, line, "mkdir /dev/shm/inbox; echo precious >/dev/shm/inbox/theirs");
         setting.run("cat /dev/shm/taken").exits(0).prints("precious");
     });
 }

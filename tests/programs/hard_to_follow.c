@@ -2,7 +2,8 @@
  *
  *     count          prints a segment's attach count
  *     hidden-count   the same, as a process whose memory others may not read
- *     links          gives one file in /dev/shm 1,100 more names
+ *     links          makes a file in /dev/shm, and 1,100 hard links to it
+ *     symlinks       the same, with symbolic links
  *     busy           makes and removes a file in /dev/shm 3,000 times
  */
 #include <err.h>
@@ -22,12 +23,12 @@ static void print_count(void) {
     printf("count %lu\n", status.shm_nattch);
 }
 
-static void make_links(void) {
+static void make_links(int (*make)(const char *, const char *)) {
     if (creat("/dev/shm/linked", 0600) < 0) err(2, "creat");
     for (int i = 0; i < 1100; i++) {
         char path[32];
         snprintf(path, sizeof path, "/dev/shm/linked.%d", i);
-        if (link("/dev/shm/linked", path) != 0) err(2, "link");
+        if (make("/dev/shm/linked", path) != 0) err(2, "link");
     }
 }
 
@@ -47,11 +48,13 @@ int main(int argc, char **argv) {
     } else if (strcmp(what, "count") == 0) {
         print_count();
     } else if (strcmp(what, "links") == 0) {
-        make_links();
+        make_links(link);
+    } else if (strcmp(what, "symlinks") == 0) {
+        make_links(symlink);
     } else if (strcmp(what, "busy") == 0) {
         keep_busy();
     } else {
-        errx(2, "usage: hard_to_follow count|hidden-count|links|busy");
+        errx(2, "usage: hard_to_follow count|hidden-count|links|symlinks|busy");
     }
     return 0;
 }
