@@ -193,7 +193,7 @@ impl Program {
 
 fn programs() -> impl Strategy<Value = (String, bool)> {
     let files = vec((16..2 * LIMIT, any::<bool>()), FILES);
-    (files, vec(steps(), 1..14)).prop_map(|(files, steps)| {
+    (files, vec(steps(), 1..24)).prop_map(|(files, steps)| {
         let program = Program::new(&files, &steps);
         (program.instructions.join("; "), program.goes_beyond)
     })
@@ -204,7 +204,7 @@ fn random_programs_end_alike(build: &str) {
     let mut config = ProptestConfig::default();
     // PROPTEST_CASES asks for a longer search.
     if std::env::var_os("PROPTEST_CASES").is_none() {
-        config.cases = 64;
+        config.cases = 96;
     }
     config.rng_seed = RngSeed::Fixed(1);
     config.failure_persistence = None;
