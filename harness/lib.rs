@@ -27,22 +27,26 @@ mod api;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod explore;
-mod kernel;
-mod machine;
-mod model;
+mod faults;
+mod judge;
 mod options;
+mod os;
 pub mod outcome;
+mod reading;
+#[doc(hidden)]
 pub mod report;
+#[doc(hidden)]
 pub mod run;
 #[cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "parts serve `cli`"))]
 pub mod scenario;
-mod seccomp;
+mod space;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod suite;
 mod supervisor;
+#[doc(hidden)]
 pub mod text;
-mod verdict;
+#[doc(hidden)]
 pub mod vocabulary;
 
 pub use api::{Assert, Error, Run};

@@ -5,8 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 /// The settings of a run.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Options {
     /// Overrides the scenario's seed.
     pub seed: Option<u64>,
@@ -17,6 +20,7 @@ pub struct Options {
     /// Without namespaces, let false answers and errors reach objects that are not the run's.
     pub fault_existing: bool,
     /// Where to write each call, one a line, as it is made.
+    #[serde(skip)]
     pub trace: Option<Arc<File>>,
     /// How many calls `Outcome::calls` may hold.
     pub keep_calls: usize,
@@ -27,22 +31,28 @@ pub struct Options {
     pub transparent: bool,
     /// A folder to add at the end of the steps' PATH, so that they find `shmfault ctl`.
     pub tool_folder: Option<PathBuf>,
+    /// Whether the supervisor may be a fork of this process, which is faster than a fresh program.
+    /// That is safe only with libc's allocator.
+    pub may_fork: bool,
 }
 
 /// Whether a run gets its own System V space and /dev/shm.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub enum Isolation {
-    /// Namespaces where the machine allows them.
+    /// For `run`, the user's own machine. Otherwise namespaces, where the machine allows them.
     #[default]
     Auto,
+    /// A throw-away System V space and /dev/shm.
     Namespaces,
-    /// Use the machine's own space, and remove exactly what the run created.
+    /// The machine's own.
     None,
 }
 
 /// How calls are intercepted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub enum Backend {
     /// The preloaded shim for each program that loads it, seccomp for the others.

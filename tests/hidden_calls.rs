@@ -35,6 +35,7 @@ impl Mode<'_> {
     #[track_caller]
     fn differs(&self, fault: &str, command: &str, healthy: &str, faulted: &str) {
         self.run("", command).exits(0).prints(healthy);
+        self.machine.run("rm -f /dev/shm/e2e.a");
         self.run(fault, command).exits(0).prints(faulted);
     }
 

@@ -1,5 +1,9 @@
 //! The scenarios that ship with the project: each passes, and none would without its faults.
 
+#[macro_use]
+#[path = "support/build.rs"]
+mod build;
+
 mod support;
 
 use std::path::{Path, PathBuf};
@@ -8,7 +12,7 @@ use std::time::Duration;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use shmfault::outcome::Cause;
 use shmfault::run::execute;
-use shmfault::scenario::{Effect, Fault, MountState};
+use shmfault::scenario::Fault;
 use shmfault::{Options, Scenario};
 use support::{AT_ONCE, Machine, Ran, in_ci, in_parallel, skip, tell};
 
@@ -57,11 +61,17 @@ fn every_scenario_passes_without_namespaces() {
 /// Whether the machine's own /dev/shm is as `fault` would make it, as it is in Docker.
 fn is_true_of_this_machine(fault: &Fault) -> bool {
     let real = statvfs("/dev/shm").unwrap();
-    match &fault.effect {
+    let size = fault.words().split(' ').find_map(|word| word.strip_prefix("shm_size="));
+    match fault.kind().name {
         // The scenarios of the profile `docker` depend on its size alone.
-        Effect::Mount(_) if fault.profile.as_deref() == Some("docker") => false,
-        Effect::Mount(MountState::Noexec) => real.f_flag.contains(StatVfsMountFlags::NOEXEC),
-        Effect::Limit(limits) => limits.shm_size >= Some(real.f_blocks * real.f_frsize),
+        "mount" if fault.profile.as_deref() == Some("docker") => false,
+        "mount" => {
+            fault.words().contains("state=noexec")
+                && real.f_flag.contains(StatVfsMountFlags::NOEXEC)
+        }
+        "limit" => size.is_some_and(|size| {
+            shmfault::vocabulary::number::size(size).unwrap() >= real.f_blocks * real.f_frsize
+        }),
         _ => false,
     }
 }
@@ -71,7 +81,7 @@ fn control(file: &Path) -> Option<String> {
     let mut scenario = Scenario::load(file).unwrap();
     let faults = std::mem::take(&mut scenario.faults);
     let outcome =
-        execute(&scenario, &Options { timeout: Some(TIMEOUT), ..Options::default() }).unwrap();
+        execute(&scenario, &changed!(Options::default(), timeout: Some(TIMEOUT))).unwrap();
     if let Some(why) = &outcome.skipped {
         skip(&format!("the control of {}: {why}", file.display()));
         return None;

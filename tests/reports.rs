@@ -1,5 +1,9 @@
 //! Every report format, fed with outcomes built by hand and read back by a real parser.
 
+#[macro_use]
+#[path = "support/build.rs"]
+mod build;
+
 mod support;
 
 use std::ffi::OsStr;
@@ -22,20 +26,20 @@ const HOSTILE: &str = "<img src=x onerror=alert(1)>]]>&amp;\"' \\# SKIP # TODO \
     \r\n::error::forged\nok 9\nBail out!\n  ...\n##[error]forged 100%0A \u{2028}é";
 
 fn call(millis: u64, pid: i32, op: Op, nattch: u64, fault: Option<&str>) -> Call {
-    Call {
+    build!(Call {
         time: Duration::from_millis(millis),
-        pid,
-        exe: "server".into(),
+        pid: pid,
+        exe: "server",
         step: 0,
-        op,
+        op: op.name(),
         object: Object::Segment { key: 0x5eed, id: 3 },
         cmd: libc::IPC_STAT,
         flags: 0,
         size: 0,
         errno: 0,
         nattch: Some(nattch),
-        fault: fault.map(Into::into),
-    }
+        fault: fault,
+    })
 }
 
 /// A record with `words` wherever a user's text can be.
@@ -44,43 +48,42 @@ fn failed(words: &str) -> Record {
     let calls = vec![
         call(10, 100, Op::Shmat, 1, None),
         call(30, 101, Op::Shmat, 2, None),
-        Call { exe: words.into(), ..call(50, 102, Op::Shmctl, u64::MAX, Some(words)) },
-        Call { object: Object::Name(output.clone()), errno: 2, ..call(70, 100, Op::Open, 0, None) },
+        changed!(call(50, 102, Op::Shmctl, u64::MAX, Some(words)), exe: words.into()),
+        changed!(call(70, 100, Op::Open, 0, None), object: Object::Name(output.clone()), errno: 2),
     ];
-    let outcome = Outcome {
-        failures: vec![Failure {
+    let outcome = changed!(Outcome::default(),
+        failures: vec![build!(Failure {
             cause: Cause::Output,
             place: Some(Place { file: words.into(), line: 12, text: words.into() }),
-            step: Some(words.into()),
-            expected: words.into(),
-            actual: words.into(),
+            step: Some(words),
+            expected: words,
+            actual: words,
             calls: calls.clone(),
-        }],
+        })],
         notes: vec![words.into()],
         seed: Some(7),
         duration: Duration::from_millis(125),
-        steps: vec![StepOutcome {
+        steps: vec![build!(StepOutcome {
             segfaulted: false,
-            id: words.into(),
+            crashed: false,
+            id: words,
             ending: Ending::Exited(1),
             started: Duration::ZERO,
             duration: Duration::from_millis(100),
             stdout: output.clone(),
             stderr: output.clone(),
-        }],
-        faults: vec![FaultOutcome {
-            id: words.into(),
-            words: words.into(),
-            profile: Some(words.into()),
+        })],
+        faults: vec![build!(FaultOutcome {
+            id: words,
+            words: words,
+            profile: Some(words),
             enabled: true,
             matched: 1,
             fired: 1,
-        }],
-        leftovers: vec![Leftover { object: Object::Name(output), size: 4096, planted: false }],
+        })],
+        leftovers: vec![build!(Leftover { object: Object::Name(output), size: 4096, planted: false })],
         call_count: calls.len() as u64,
-        calls,
-        ..Outcome::default()
-    };
+        calls: calls);
     Record {
         case: Case { name: words.into(), file: words.into(), repeat: None },
         description: Some(words.into()),
@@ -95,7 +98,7 @@ fn one_of_each(words: &str) -> [Record; 4] {
     let mut passed = failed(words);
     passed.outcome.failures.clear();
     let bare = Record { outcome: Outcome::default(), ..passed.clone() };
-    let outcome = Outcome { skipped: Some(words.into()), ..Outcome::default() };
+    let outcome = changed!(Outcome::default(), skipped: Some(words.into()));
     let skipped = Record { outcome, ..bare.clone() };
     [failed(words), passed, skipped, Record { error: Some(words.into()), ..bare }]
 }
@@ -311,10 +314,8 @@ proptest! {
         points in prop::collection::vec((0..100_000u64, 0..40, any::<u64>(), 0..64u32), 0..80)
     ) {
         let mut record = failed("words");
-        let point = |&(time, id, count, shift): &(u64, i32, u64, u32)| Call {
-            object: Object::Segment { key: id, id },
-            ..call(time, id, Op::Shmat, count >> shift, None)
-        };
+        let point = |&(time, id, count, shift): &(u64, i32, u64, u32)| changed!(call(time, id, Op::Shmat, count >> shift, None),
+            object: Object::Segment { key: id, id });
         record.outcome.calls = points.iter().map(point).collect();
         let page = fs::read_to_string(write(Html::new, &[record], 0)).unwrap();
         for place in regex::Regex::new(r#" c?[xy][12]?="([^"]*)""#).unwrap().captures_iter(&page) {

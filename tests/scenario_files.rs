@@ -66,7 +66,7 @@ fn a_full_scenario_is_read_with_its_lines() {
     assert_eq!((&*scenario.name, &*scenario.folder), ("case", Path::new("suite")));
     assert_eq!((scenario.seed, scenario.requires), (Some(u64::MAX), vec!["ipcs".to_string()]));
     let [nattch, limit, _noexec] = &scenario.faults[..] else { panic!("three faults") };
-    assert_eq!(nattch.effect, Effect::Nattch(Nattch::Value(u64::MAX)));
+    assert_eq!(nattch.effect_in_full(), format!("Value({})", u64::MAX));
     assert_eq!((line(&nattch.place), &nattch.selector.steps[..]), (6, &[2][..]));
     assert_eq!((*nattch.fires.start(), *limit.fires.start()), (1, 0));
     assert_eq!(limit.profile.as_deref(), Some("docker"));
@@ -175,22 +175,23 @@ fn values_are_read_as_users_write_them() {
     assert_eq!(open.name, Some(Glob { pattern: "a*".into(), negated: true }));
     assert_eq!(fault("bus flags=PROT_EXEC").selector.flags, 4 << PROT_SHIFT);
     assert_eq!(fault("bus key=0xffffffff").selector.key, Some(Key::Is(-1)));
-    assert_eq!(fault("bus from=1MiB").effect, Effect::Bus { from: 1 << 20 });
+    assert_eq!(fault("bus from=1MiB").effect_in_full(), "Bus { from: 1048576 }");
     assert_eq!(fault("bus after=250ms").trigger.after, Duration::from_millis(250));
     assert_eq!(fault("bus fires=2..5").fires, 2..=5);
     assert_eq!(fault("guard").fires, 0..=u64::MAX);
     for text in [r"text=a,\ b\n", r"text='a, b\n'", r#"text="a, b\n""#] {
-        let effect = fault(&format!("content path=/proc/x {text}")).effect;
-        assert_eq!(effect, Effect::Content(b"a, b\n".into()));
+        let effect = fault(&format!("content path=/proc/x {text}")).effect_in_full();
+        assert_eq!(effect, format!("Content({:?})", b"a, b\n"));
     }
-    let patches = vec![(64, vec![1]), (4096, vec![0xab, 0xcd])];
-    let bytes = Bytes { fill: None, from: Vec::new(), patches };
-    assert_eq!(fault("corrupt bytes=64:01,4KiB:ABcd").effect, Effect::Corrupt(bytes));
+    assert_eq!(
+        fault("corrupt bytes=64:01,4KiB:ABcd").effect_in_full(),
+        "Corrupt(Bytes { fill: None, from: [], patches: [(64, [1]), (4096, [171, 205])] })"
+    );
     for mode in ["600", "'0600'", "0o600"] {
         let text = format!("{STEP}[[fault]]\nkind = 'stale'\nbytes = ['0:01']\nmode = {mode}");
-        let effect = parse(&text).unwrap().faults.remove(0).effect;
-        let Effect::Stale(planted) = effect else { panic!("{effect:?}") };
-        assert_eq!((planted.mode, planted.bytes.fill), (Some(0o600), Some(Fill::Byte(0))));
+        let effect = parse(&text).unwrap().faults.remove(0).effect_in_full();
+        assert!(effect.contains(&format!("mode: Some({})", 0o600)), "{effect}");
+        assert!(effect.contains("fill: Some(Byte(0))"), "{effect}");
     }
 }
 
@@ -251,10 +252,10 @@ fn every_kind_is_read_and_every_key_is_in_the_schema() {
     let mut taken = vec!["kind", "id"];
     for kind in KINDS {
         match with_fault(kind.name) {
-            Ok(fault) => assert_eq!(fault.effect.kind(), kind.name),
+            Ok(fault) => assert_eq!(fault.kind().name, kind.name),
             Err(error) => assert!(error.message.contains("needs"), "{error}"),
         }
-        taken.extend([kind.keys, kind.selectors, kind.triggers].concat());
+        taken.extend(kind.keys().chain([kind.selectors, kind.triggers].concat()));
     }
     taken.sort_unstable();
     taken.dedup();
@@ -300,8 +301,8 @@ fn paths_are_relative_to_the_file_that_gives_them() {
         &format!("profile = ['machine/small.toml', './machine/small.toml']\n{STEP}"),
     );
     let faults = Scenario::load(folder.path().join("case.toml")).unwrap().faults;
-    let effects: Vec<_> = faults.into_iter().map(|fault| fault.effect).collect();
-    assert_eq!(effects, [Effect::Content(b"50000 100000".into())]);
+    let effects: Vec<_> = faults.into_iter().map(|fault| fault.effect_in_full()).collect();
+    assert_eq!(effects, [format!("Content({:?})", b"50000 100000")]);
 
     write("misspelt.toml", "[[fault]]\nkind = 'bus'\n[[steps]]\nrun = 'true'");
     assert!(!is_profile_file(folder.path().join("misspelt.toml")));

@@ -1,5 +1,9 @@
 //! Fault words, call patterns and globs, on examples and on generated input.
 
+#[macro_use]
+#[path = "support/build.rs"]
+mod build;
+
 use std::path::Path;
 
 use proptest::collection::vec;
@@ -7,7 +11,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use shmfault::outcome::{Call, Object};
-use shmfault::scenario::{CallPattern, Effect, Fault, KINDS, Scenario};
+use shmfault::scenario::{CallPattern, Fault, KINDS, Scenario};
 use shmfault_engine::glob;
 use shmfault_engine::op::{Family, Op, PROT_SHIFT};
 
@@ -17,8 +21,18 @@ fn fault(words: &str) -> Option<Fault> {
 }
 
 fn call(op: Op, object: Object) -> Call {
-    let (time, pid, step, cmd, flags, size, errno, nattch, fault) = Default::default();
-    Call { time, pid, exe: "db".into(), step, op, object, cmd, flags, size, errno, nattch, fault }
+    build!(Call {
+        time: std::time::Duration::ZERO,
+        pid: 0,
+        exe: "db",
+        step: 0,
+        op: op.name(),
+        object: object,
+        cmd: 0,
+        flags: 0,
+        size: 0,
+        errno: 0,
+    })
 }
 
 fn open(name: &str) -> Call {
@@ -50,19 +64,19 @@ fn calls_are_shown_in_the_words_of_patterns() {
     let segment = |op, id| call(op, Object::Segment { key: 0x1234, id });
     for (call, words) in [
         (
-            Call { cmd: libc::IPC_STAT, nattch: Some(8717), ..segment(Op::Shmctl, 3) },
+            changed!(segment(Op::Shmctl, 3), cmd: libc::IPC_STAT, nattch: Some(8717)),
             "shmctl key=0x1234 id=3 cmd=IPC_STAT nattch=8717 result=ok",
         ),
         (
-            Call { flags: 0o3600, size: 64, errno: libc::EEXIST, ..segment(Op::Shmget, -1) },
+            changed!(segment(Op::Shmget, -1), flags: 0o3600, size: 64, errno: libc::EEXIST),
             "shmget key=0x1234 size=64 flags=IPC_CREAT,IPC_EXCL mode=0600 result=EEXIST",
         ),
         (
-            Call { op: Op::Mmap, flags: 3 << PROT_SHIFT | 1, size: 4096, ..open("a") },
+            changed!(open("a"), op: Op::Mmap, flags: 3 << PROT_SHIFT | 1, size: 4096),
             "mmap name=a size=4096 flags=PROT_READ,PROT_WRITE,MAP_SHARED result=ok",
         ),
         (
-            Call { flags: 10, size: 1, ..segment(Op::Madvise, 0) },
+            changed!(segment(Op::Madvise, 0), flags: 10, size: 1),
             "madvise key=0x1234 id=0 size=1 flags=MADV_DONTFORK result=ok",
         ),
         (open("a b*\n"), r"open name='a b\*\x0a' flags=O_RDONLY result=ok"),
@@ -73,7 +87,7 @@ fn calls_are_shown_in_the_words_of_patterns() {
 
 #[test]
 fn patterns_tell_calls_apart() {
-    let refused = Call { errno: libc::EEXIST, fault: Some("stale".into()), ..open("job.1") };
+    let refused = changed!(open("job.1"), errno: libc::EEXIST, fault: Some("stale".into()));
     let outside = call(Op::Open, Object::Path("/etc/job".into()));
     for (pattern, matching, other) in [
         ("shm_open name=/job.*", open("job.1"), open("jobs")),
@@ -85,7 +99,7 @@ fn patterns_tell_calls_apart() {
         ("open result=error", refused.clone(), open("a")),
         ("open result=eexist fault=stale", refused.clone(), open("a")),
         ("open fault=none exe=d?", open("a"), refused),
-        ("open flags=O_RDONLY", open("a"), Call { flags: 2, ..open("a") }),
+        ("open flags=O_RDONLY", open("a"), changed!(open("a"), flags: 2)),
         ("open path=/etc/*", outside.clone(), open("job")),
         ("open", open("job"), outside),
     ] {
@@ -102,11 +116,13 @@ fn any_call() -> impl Strategy<Value = Call> {
             let object = match op.family() {
                 Family::Cpu => Object::None,
                 Family::Semaphores => Object::Semaphores { key, id },
+                Family::Queue => Object::Queue { key, id },
+                Family::NamedQueue => Object::NamedQueue(name),
                 Family::Segment => Object::Segment { key, id },
                 _ if op == Op::Open && key < 0 => Object::Path([b"/", &name[..]].concat()),
                 Family::File | Family::Mapping => Object::Name(name),
             };
-            Call { cmd, flags, size, errno, nattch, ..call(op, object) }
+            changed!(call(op, object), cmd: cmd, flags: flags, size: size, errno: errno, nattch: nattch)
         },
     )
 }
@@ -118,7 +134,7 @@ fn likely_fault() -> impl Strategy<Value = String> {
     let values: Vec<_> = values.split(' ').collect();
     (0..KINDS.len()).prop_flat_map(move |index| {
         let kind = &KINDS[index];
-        let keys = select([kind.keys, kind.selectors, kind.triggers].concat());
+        let keys = select([&Vec::from_iter(kind.keys()), kind.selectors, kind.triggers].concat());
         vec((keys, select(values.clone())), 0..3).prop_map(|pairs| {
             let pairs = pairs.iter().map(|(key, value)| format!(" {key}={value}"));
             format!("{}{}", kind.name, pairs.collect::<String>())
@@ -161,7 +177,7 @@ proptest! {
         let pattern: CallPattern = shown.parse().map_err(TestCaseError::fail)?;
         prop_assert!(pattern.matches(&call), "{shown}");
         prop_assert!(!shown.contains(char::is_control));
-        let other = Call { errno: call.errno + 1, ..call };
+        let other = changed!(call.clone(), errno: call.errno + 1);
         prop_assert!(!pattern.matches(&other));
     }
 
@@ -169,7 +185,7 @@ proptest! {
     fn a_fault_has_calls_and_its_words_give_it_back(words in likely_fault()) {
         if let Some(first) = fault(&words) {
             prop_assert!(!first.selector.ops.is_empty());
-            prop_assert_eq!(fault(&first.words), Some(first));
+            prop_assert_eq!(format!("{:?}", fault(first.words()).unwrap()), format!("{first:?}"));
         }
     }
 
@@ -179,8 +195,9 @@ proptest! {
             "step = [{{ run = 'true' }}]\n[[fault]]\nkind = 'content'\npath = '/proc/a'\ntext = {}",
             toml::Value::from(&*text),
         );
-        let words = &Scenario::parse(&file, Path::new("a.toml")).unwrap().faults[0].words;
-        prop_assert_eq!(fault(words).unwrap().effect, Effect::Content(text.into()));
+        let scenario = Scenario::parse(&file, Path::new("a.toml")).unwrap();
+        let effect = fault(scenario.faults[0].words()).unwrap().effect_in_full();
+        prop_assert_eq!(effect, format!("Content({:?})", text.as_bytes()));
     }
 
     #[test]

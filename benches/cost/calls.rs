@@ -90,7 +90,7 @@ pub fn trapped() -> Result<()> {
         let (ours, strace) = (shmfault("", fault), format!("{STRACE} {rule}"));
         let wrappers = [(&*ours, Met::Error), (&strace, Met::Error)];
         let [ours, strace] = per_call(ROUNDS, &format!("static-calls {call}"), wrappers);
-        table::contest(call, &ours, &strace, "strace --seccomp-bpf, 0.33");
+        table::contest(call, &ours, &strace, "strace --seccomp-bpf, 0.5");
     }
     Ok(())
 }

@@ -30,8 +30,8 @@ fn run(line: &str) -> Result<(f64, String)> {
     let time = start.elapsed().as_secs_f64();
     let [stdout, stderr] = [ran.stdout, ran.stderr].map(shmfault::text::block);
     if !ran.status.success() {
-        let said = shmfault::report::words::cut(&(stderr + &stdout), 300);
-        let line = shmfault::report::words::cut(line, 200);
+        let said = shmfault::text::cut(&(stderr + &stdout), 300);
+        let line = shmfault::text::cut(line, 200);
         return Err(format!("`{line}` ended with {}: {}", ran.status, said.trim_end()).into());
     }
     Ok((time, stdout))

@@ -28,7 +28,9 @@ pub fn enter_scratch() -> Result<TempDir> {
     symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/cost/programs"), "programs")?;
     // SAFETY: there is no other thread. Cargo's library path would slow every exec.
     unsafe { std::env::remove_var("LD_LIBRARY_PATH") };
-    for name in ["calls", "floor", "load", "peak", "probe"] {
+    output("cc -O2 -shared -fPIC -o libnext.so programs/next.c -ldl")?;
+    output("cc -O2 -o calls programs/calls.c ./libnext.so")?;
+    for name in ["floor", "load", "peak", "probe"] {
         output(&format!("cc -O2 -o {name} programs/{name}.c -ldl"))?;
     }
     Ok(scratch)

@@ -110,3 +110,14 @@ pub fn hash(bytes: &[u8]) -> u64 {
 pub fn mix(hash: u64, word: u64) -> u64 {
     (hash.wrapping_mul(ONES) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
 }
+
+/// Copies as much as fits, and says how much that was.
+pub fn copy(to: &mut [u8], from: &[u8]) -> usize {
+    let len = to.len().min(from.len());
+    to[..len].copy_from_slice(&from[..len]);
+    len
+}
+
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
+    bytes.split(|byte| *byte == 0).next().unwrap_or_default()
+}

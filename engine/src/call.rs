@@ -1,7 +1,7 @@
 //! One call, in terms that do not depend on the symbol or system call that made it.
 
 use crate::bytes;
-use crate::op::Op;
+use crate::op::{Family, Op, Traits};
 
 /// Where POSIX shared memory lives.
 pub const SHM_FOLDER: &str = "/dev/shm";
@@ -28,6 +28,8 @@ pub enum Object<'a> {
     None,
     /// Shared memory with no name.
     Anonymous,
+    /// Memory that is not shared. Only a limit on the number of mappings concerns it.
+    Private,
     /// A path relative to /dev/shm.
     Name(&'a [u8]),
     /// Any other file, by its absolute path.
@@ -41,6 +43,39 @@ pub enum Object<'a> {
         key: i32,
         id: i32,
     },
+    Queue {
+        key: i32,
+        id: i32,
+    },
+    /// A POSIX message queue, without its leading `/`.
+    NamedQueue(&'a [u8]),
+}
+
+numbered! {
+    /// The three sorts of System V object. Each has keys and ids of its own.
+    Class;
+    Segment,
+    Semaphores,
+    Queue,
+}
+
+impl Class {
+    pub fn of(op: Op) -> Class {
+        match op.family() {
+            Family::Semaphores => Class::Semaphores,
+            Family::Queue => Class::Queue,
+            _ => Class::Segment,
+        }
+    }
+
+    #[inline(always)]
+    pub fn object(self, key: i32, id: i32) -> Object<'static> {
+        match self {
+            Class::Segment => Object::Segment { key, id },
+            Class::Semaphores => Object::Semaphores { key, id },
+            Class::Queue => Object::Queue { key, id },
+        }
+    }
 }
 
 /// The numbers of a call. Those that it does not have are zero.
@@ -53,12 +88,16 @@ pub struct Args {
     pub size: u64,
     pub offset: u64,
     pub address: u64,
-    /// Of the descriptor's file, or of the file that gets a new name.
+    /// Of the descriptor's or the mapping's file, or of the file that gets a new name.
     pub inode: u64,
     /// The command of `shmctl` and `semctl`, or whose CPU time is asked for.
     pub cmd: i32,
-    /// The descriptor, if `inode` is set.
+    /// The descriptor, if the call takes one.
     pub fd: i32,
+    /// Not zero if the name was given to `shm_open`, `sem_open` or their kin, and not as a path.
+    pub is_posix_name: u32,
+    /// Not zero if `size` is only the most that the call may write, as with `sendfile`.
+    pub is_upper_bound: u32,
 }
 
 numbered! {
@@ -137,23 +176,58 @@ pub struct Caller<'a> {
 /// A call's value, or its errno.
 pub type CallResult = Result<i64, i32>;
 
+impl Call<'_> {
+    #[inline(always)]
+    pub fn has_any_flag(&self, flags: i32) -> bool {
+        self.args.flags & u64::from(flags as u32) != 0
+    }
+
+    /// Whether it is a lookup that makes its object if there is none.
+    pub fn may_create(&self) -> bool {
+        match self.op {
+            Op::Open | Op::MqOpen => self.has_any_flag(libc::O_CREAT),
+            op if op.is(Traits::LOOKUP) => {
+                self.object.is_private() || self.has_any_flag(libc::IPC_CREAT)
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether it names its file by a descriptor or an address, and not by a path.
+    pub fn is_by_handle(&self) -> bool {
+        self.args.inode != 0 && self.op != Op::Rename || self.op.family() == Family::Mapping
+    }
+}
+
 impl Object<'_> {
+    /// The class, key and id of a System V object.
+    #[inline(always)]
+    pub fn system_v(&self) -> Option<(Class, i32, i32)> {
+        match *self {
+            Object::Segment { key, id } => Some((Class::Segment, key, id)),
+            Object::Semaphores { key, id } => Some((Class::Semaphores, key, id)),
+            Object::Queue { key, id } => Some((Class::Queue, key, id)),
+            _ => None,
+        }
+    }
+
     /// Identifies the object in [`crate::region::Live::own`]. Never zero.
     #[inline(always)]
     pub fn fingerprint(&self) -> u64 {
-        let pair = |key: i32, id: i32| u64::from(key as u32) << 32 | u64::from(id as u32);
-        let hash = match *self {
-            Object::Name(name) => bytes::hash(name),
-            Object::Segment { key, id } => bytes::mix(u64::MAX, pair(key, id)),
-            Object::Semaphores { key, id } => bytes::mix(u64::MAX - 1, pair(key, id)),
-            Object::None | Object::Anonymous | Object::Path(_) => 0,
+        let hash = match (*self, self.system_v()) {
+            (_, Some((class, key, id))) => {
+                bytes::mix(!(class as u64), u64::from(key as u32) << 32 | u64::from(id as u32))
+            }
+            (Object::Name(name), _) => bytes::hash(name),
+            (Object::NamedQueue(name), _) => !bytes::hash(name),
+            _ => 0,
         };
         hash | 1
     }
 
     /// Whether its key is `IPC_PRIVATE`, which no lookup finds.
     pub fn is_private(&self) -> bool {
-        matches!(*self, Object::Segment { key, .. } | Object::Semaphores { key, .. } if key == libc::IPC_PRIVATE)
+        matches!(self.system_v(), Some((_, libc::IPC_PRIVATE, _)))
     }
 
     /// Whether it is a thing that some program created, and so may belong to someone else.
@@ -161,8 +235,8 @@ impl Object<'_> {
     pub fn has_owner(&self) -> bool {
         match *self {
             Object::Name(name) => !matches!(name, [b'.']),
-            Object::Segment { .. } | Object::Semaphores { .. } => true,
-            Object::None | Object::Anonymous | Object::Path(_) => false,
+            Object::None | Object::Anonymous | Object::Private | Object::Path(_) => false,
+            _ => true,
         }
     }
 }

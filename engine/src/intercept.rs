@@ -1,11 +1,15 @@
 //! The life of one call, the same for every back end.
+//!
+//! A call passes three stages: [`Passage::decide`], [`Passage::enter`] before the kernel makes it,
+//! and [`Passage::leave`] after. The shim goes through them in one breath, in [`intercept`]. The
+//! tracer serves many threads at once, so it keeps each thread's `Passage` between the stages.
 
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::call::{Call, CallResult, Caller, Object};
-use crate::mail::{NO_FAULT, Reply, Topic};
-use crate::op::Op;
-use crate::plan::{Features, Plan, Rule, action};
+use crate::message::{FaultIndex, Message, Reply};
+use crate::op::{Op, Traits};
+use crate::plan::{Action, Ask, Features, Plan, Rule};
 use crate::region::Live;
 
 /// How many calls are recorded when nobody needs them all: enough to say what came close to a
@@ -17,11 +21,17 @@ pub trait Backend {
     fn caller(&self) -> Caller<'_>;
     /// CLOCK_MONOTONIC, in nanoseconds.
     fn now(&self) -> u64;
+    /// False where the kernel would drop the signal, as it does for the init of a pid namespace.
+    fn would_feel(&self, signal: i32) -> bool;
+    /// Tells the supervisor, and waits for its reply to a question. The back end itself applies any
+    /// other path, key, flags or size, and any edit to the call's answer.
+    fn send(&mut self, message: Message) -> Reply<()>;
+}
+
+/// A back end that runs on the calling thread itself.
+pub trait InThread: Backend {
     fn sleep(&mut self, nanoseconds: u64);
     fn signal(&mut self, signal: i32);
-    /// Tells the supervisor of the call, and waits for its reply if the topic is a question. The
-    /// back end keeps any other path, key or size for `perform`, and any edit to the call's answer.
-    fn send(&mut self, topic: Topic, call: &Call, result: CallResult, fault: u16) -> Reply;
     /// Makes the real call.
     fn perform(&mut self, call: &Call, mapping: Mapping) -> CallResult;
 }
@@ -35,22 +45,205 @@ pub struct Mapping {
 }
 
 /// What the rules want done to one call.
-#[derive(Default)]
-struct Decision {
-    errno: i32,
-    fault: u16,
-    selected: bool,
-    ask: u64,
-    delay: u64,
-    signal_before: i32,
-    signal_after: i32,
-    mapping: Mapping,
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Passage {
+    /// Nanoseconds to wait before the call.
+    pub delay: u64,
+    pub signal_before: Option<i32>,
+    pub signal_after: Option<i32>,
+    pub mapping: Mapping,
+    errno: Option<i32>,
+    fault: Option<FaultIndex>,
+    ask: Ask,
+    /// Calls on memory and files that are not shared are of interest only to a rule that selects them.
+    is_of_interest: bool,
 }
 
-/// Decides on `call`, has the back end carry that out, and returns what the target is to see.
-pub fn intercept(plan: &Plan, live: &Live, backend: &mut impl Backend, call: &Call) -> CallResult {
-    let decision = decide(plan, live, backend, call);
-    carry_out(plan, live, backend, call, decision)
+/// Takes a call through all its stages, and returns what the target is to see.
+pub fn intercept(plan: &Plan, live: &Live, backend: &mut impl InThread, call: &Call) -> CallResult {
+    let mut passage = Passage::decide(plan, live, backend, call);
+    if passage.delay != 0 {
+        backend.sleep(passage.delay);
+    }
+    if let Some(signal) = passage.signal_before {
+        passage.announce_signal_before(plan, live, backend, call);
+        backend.signal(signal);
+    }
+    let given = passage.enter(live, backend, call);
+    let result = given.unwrap_or_else(|| backend.perform(call, passage.mapping));
+    let result = passage.leave(plan, live, backend, call, result);
+    if let Some(signal) = passage.signal_after {
+        backend.signal(signal);
+    }
+    result
+}
+
+impl Passage {
+    /// Applies the rules, and counts the faults that fire.
+    #[inline(always)]
+    pub fn decide(plan: &Plan, live: &Live, backend: &mut impl Backend, call: &Call) -> Passage {
+        let is_shared =
+            !matches!(call.object, Object::Path(_) | Object::Anonymous | Object::Private);
+        let mut passage = Passage { is_of_interest: is_shared, ..Passage::default() };
+        for (index, rule) in plan.rules_on(call.op) {
+            if !plan.selects(rule, call, &backend.caller()) {
+                continue;
+            }
+            passage.is_of_interest = true;
+            let action = rule.action();
+            if action == Action::Ask {
+                if !is_dormant(live, rule) {
+                    passage.ask |= Ask::from_bits_retain(rule.value);
+                }
+                continue;
+            }
+            let Some(tally) = live.tallies.get(index) else { continue };
+            if !is_perceptible(backend, rule, call) {
+                continue;
+            }
+            if !is_known_to_be_faultable(plan, live, call, rule)
+                && !backend.send(Message::IsForeign(*call)).change.is_none()
+            {
+                continue;
+            }
+            // A call fails only once. A later error still counts the call, so that `when` holds.
+            let goes_with_error =
+                matches!(action, Action::Delay | Action::SignalBefore | Action::SignalAfter);
+            if passage.errno.is_some() && !goes_with_error {
+                if tally.is_enabled() {
+                    tally.matched.fetch_add(1, Relaxed);
+                }
+                continue;
+            }
+            if !tally.fire(plan, index, rule, || backend.now()) {
+                continue;
+            }
+            if tally.witnessed.load(Relaxed) == 0 {
+                backend.send(Message::Fired { fault: index as FaultIndex });
+                tally.witnessed.store(1, Relaxed);
+            }
+            passage.add(index as FaultIndex, action, rule.value);
+        }
+        passage
+    }
+
+    /// For a call that the faults have seen already, and the supervisor has to see again.
+    pub fn only_asking() -> Passage {
+        Passage { ask: Ask::BOTH, ..Passage::default() }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, fault: FaultIndex, action: Action, value: u64) {
+        self.fault = Some(fault);
+        match action {
+            Action::Error => self.errno = Some(value as i32),
+            Action::Delay => self.delay = self.delay.saturating_add(value),
+            Action::SignalBefore => self.signal_before = Some(value as i32),
+            Action::SignalAfter => self.signal_after = Some(value as i32),
+            Action::Bus => self.mapping.bus_from = Some(value),
+            Action::Guard => self.mapping.guard = true,
+            Action::Occupy => self.mapping.occupy = true,
+            Action::Ask => {}
+        }
+    }
+
+    /// To be called before `signal_before` is sent, as the caller may not live to be recorded later.
+    pub fn announce_signal_before(
+        &self,
+        plan: &Plan,
+        live: &Live,
+        backend: &mut impl Backend,
+        call: &Call,
+    ) {
+        self.record(plan, live, backend, call, Err(libc::EINTR));
+        if let Some(signal) = self.signal_before {
+            backend.send(Message::Signalled { signal });
+        }
+    }
+
+    /// The result to give without making the call, if there is one.
+    pub fn enter(
+        &mut self,
+        live: &Live,
+        backend: &mut impl Backend,
+        call: &Call,
+    ) -> Option<CallResult> {
+        let given = match self.errno {
+            Some(errno) => Some(Err(errno)),
+            None if self.ask.contains(Ask::BEFORE) => self.ask(backend, Message::Before(*call)),
+            None => None,
+        };
+        if let Some(Err(_)) = given {
+            self.ask.remove(Ask::AFTER);
+        } else if call.op == Op::Open && matches!(call.object, Object::Name(_)) {
+            live.objects_opened.store(1, Relaxed);
+        }
+        given
+    }
+
+    /// Whether [`Passage::leave`] has anything to do.
+    pub fn needs_result(&self, plan: &Plan, live: &Live, call: &Call) -> bool {
+        self.ask.contains(Ask::AFTER)
+            || self.signal_after.is_some()
+            || self.is_recorded(plan, live, call)
+    }
+
+    /// Returns the result that the target is to see.
+    pub fn leave(
+        &mut self,
+        plan: &Plan,
+        live: &Live,
+        backend: &mut impl Backend,
+        call: &Call,
+        mut result: CallResult,
+    ) -> CallResult {
+        let mut call = *call;
+        if let (true, Ok(id), Some((class, key, _))) =
+            (call.op.is(Traits::LOOKUP), result, call.object.system_v())
+        {
+            call.object = class.object(key, id as i32);
+        }
+        if self.ask.contains(Ask::AFTER) {
+            result = self.ask(backend, Message::After { call, result }).unwrap_or(result);
+        }
+        self.record(plan, live, backend, &call, result);
+        if let Some(signal) = self.signal_after {
+            backend.send(Message::Signalled { signal });
+        }
+        result
+    }
+
+    fn ask(&mut self, backend: &mut impl Backend, question: Message) -> Option<CallResult> {
+        let reply = backend.send(question);
+        self.fault = self.fault.into_iter().chain(reply.fault).min();
+        reply.change.result()
+    }
+
+    #[inline(always)]
+    fn is_recorded(&self, plan: &Plan, live: &Live, call: &Call) -> bool {
+        let is_wanted = self.is_of_interest
+            && call.object != Object::Private
+            && plan.head.recorded.contains(call.op);
+        (plan.head.features.has(Features::RECORD_ALL) || live.sampled.load(Relaxed) < SAMPLE)
+            && (self.fault.is_some() || is_wanted)
+    }
+
+    fn record(
+        &self,
+        plan: &Plan,
+        live: &Live,
+        backend: &mut impl Backend,
+        call: &Call,
+        result: CallResult,
+    ) {
+        if !self.is_recorded(plan, live, call) {
+            return;
+        }
+        if !plan.head.features.has(Features::RECORD_ALL) {
+            live.sampled.fetch_add(1, Relaxed);
+        }
+        backend.send(Message::Record { call: *call, result, fault: self.fault });
+    }
 }
 
 /// A short cut for retry loops: the errno, if all that [`intercept`] would do is to count a lasting
@@ -63,7 +256,8 @@ pub fn repeat_error<'a>(
     caller: impl FnOnce() -> Caller<'a>,
 ) -> Option<i32> {
     let index = usize::from(plan.head.sole_errors[call.op as usize]).wrapping_sub(1);
-    let (tally, rule) = (live.tallies.get(index)?, plan.rules.get(index)?);
+    let tally = live.tallies.get(index)?;
+    let rule = plan.rules.get(index)?;
     // The sample fills up only if not every call is recorded.
     let is_plain = live.sampled.load(Relaxed) >= SAMPLE
         && tally.is_enabled()
@@ -81,72 +275,20 @@ pub fn repeat_error<'a>(
 /// looked up.
 pub fn is_idle(plan: &Plan, live: &Live, op: Op) -> bool {
     (live.sampled.load(Relaxed) >= SAMPLE || !plan.head.recorded.contains(op))
-        && plan.rules_on(op).all(|(_, rule)| rule.action == action::ASK && is_dormant(live, rule))
+        && plan.rules_on(op).all(|(_, rule)| rule.action() == Action::Ask && is_dormant(live, rule))
 }
 
 fn is_dormant(live: &Live, rule: &Rule) -> bool {
-    rule.value & action::ASK_IF_ALTERED != 0 && live.altered.load(Relaxed) == 0
-}
-
-#[inline(always)]
-fn decide(plan: &Plan, live: &Live, backend: &mut impl Backend, call: &Call) -> Decision {
-    let mut decision = Decision { fault: NO_FAULT, ..Decision::default() };
-    for (index, rule) in plan.rules_on(call.op) {
-        if !plan.selects(rule, call, &backend.caller()) {
-            continue;
-        }
-        decision.selected = true;
-        if rule.action == action::ASK {
-            if !is_dormant(live, rule) {
-                decision.ask |= rule.value;
-            }
-            continue;
-        }
-        let Some(tally) = live.tallies.get(index) else { continue };
-        let mut is_vouched_for =
-            || backend.send(Topic::IsForeign, call, Ok(0), NO_FAULT).verdict == Reply::PROCEED;
-        if !is_perceptible(rule, call)
-            || !(is_known_to_be_faultable(plan, live, call, rule) || is_vouched_for())
-        {
-            continue;
-        }
-        // A call fails only once. A later error still counts the call, so that `when` holds.
-        if decision.errno != 0
-            && !matches!(rule.action, action::DELAY | action::SIGNAL_BEFORE | action::SIGNAL_AFTER)
-        {
-            if tally.is_enabled() {
-                tally.matched.fetch_add(1, Relaxed);
-            }
-            continue;
-        }
-        if !tally.fire(plan, index, rule, || backend.now()) {
-            continue;
-        }
-        if tally.witnessed.load(Relaxed) == 0 {
-            backend.send(Topic::Fired, call, Ok(0), index as u16);
-            tally.witnessed.store(1, Relaxed);
-        }
-        decision.fault = index as u16;
-        match rule.action {
-            action::ERROR => decision.errno = rule.value as i32,
-            action::DELAY => decision.delay = decision.delay.saturating_add(rule.value),
-            action::SIGNAL_BEFORE => decision.signal_before = rule.value as i32,
-            action::SIGNAL_AFTER => decision.signal_after = rule.value as i32,
-            action::BUS => decision.mapping.bus_from = Some(rule.value),
-            action::GUARD => decision.mapping.guard = true,
-            action::OCCUPY => decision.mapping.occupy = true,
-            _ => {}
-        }
-    }
-    decision
+    rule.value & Ask::IF_ALTERED.bits() != 0 && live.altered.load(Relaxed) == 0
 }
 
 /// A fault that could change nothing about this call must not count as fired.
 #[inline(always)]
-fn is_perceptible(rule: &Rule, call: &Call) -> bool {
-    match rule.action {
-        action::BUS => rule.value < call.args.size,
-        action::OCCUPY => call.args.address != 0,
+fn is_perceptible(backend: &impl Backend, rule: &Rule, call: &Call) -> bool {
+    match rule.action() {
+        Action::Bus => rule.value < call.args.size,
+        Action::Occupy => call.args.address != 0,
+        Action::SignalBefore | Action::SignalAfter => backend.would_feel(rule.value as i32),
         _ => true,
     }
 }
@@ -159,89 +301,10 @@ fn is_known_to_be_faultable(plan: &Plan, live: &Live, call: &Call, rule: &Rule) 
     }
     // Killing a process in the middle of someone else's object could damage that object.
     if features.has(Features::FAULT_EXISTING)
-        && matches!(rule.action, action::ERROR | action::DELAY)
+        && matches!(rule.action(), Action::Error | Action::Delay)
     {
         return true;
     }
     let (entry, fingerprint) = live.own_entry(&call.object);
     entry.load(Relaxed) == fingerprint
-}
-
-fn carry_out(
-    plan: &Plan,
-    live: &Live,
-    backend: &mut impl Backend,
-    call: &Call,
-    decision: Decision,
-) -> CallResult {
-    if !decision.selected && matches!(call.object, Object::Path(_) | Object::Anonymous) {
-        return backend.perform(call, decision.mapping);
-    }
-    let mut fault = decision.fault;
-    if decision.delay != 0 {
-        backend.sleep(decision.delay);
-    }
-    if decision.signal_before != 0 {
-        // The caller may not live to be recorded later. If it does, the call is tried again.
-        record(plan, live, backend, call, Err(libc::EINTR), fault);
-        backend.signal(decision.signal_before);
-    }
-    let mut ask = |backend: &mut _, topic, call: &Call, result: CallResult| {
-        let reply: Reply = Backend::send(backend, topic, call, result, NO_FAULT);
-        fault = fault.min(reply.fault);
-        match reply.verdict {
-            Reply::FAIL => Some(Err(reply.value as i32)),
-            Reply::RETURN => Some(Ok(reply.value)),
-            _ => None,
-        }
-    };
-    let mut call = *call;
-    // A result that stands in for making the call.
-    let mut given = (decision.errno != 0).then_some(Err(decision.errno));
-    if given.is_none() && decision.ask & action::ASK_BEFORE != 0 {
-        given = ask(backend, Topic::Before, &call, Ok(0));
-    }
-    let mut result = given.unwrap_or(Ok(0));
-    if result.is_ok() {
-        if call.op == Op::Open && matches!(call.object, Object::Name(_)) {
-            live.objects_opened.store(1, Relaxed);
-        }
-        result = given.unwrap_or_else(|| backend.perform(&call, decision.mapping));
-        if let (
-            Op::Shmget | Op::Semget,
-            Ok(found),
-            Object::Segment { id, .. } | Object::Semaphores { id, .. },
-        ) = (call.op, result, &mut call.object)
-        {
-            *id = found as i32;
-        }
-        if decision.ask & action::ASK_AFTER != 0 {
-            result = ask(backend, Topic::After, &call, result).unwrap_or(result);
-        }
-    }
-    record(plan, live, backend, &call, result, fault);
-    if decision.signal_after != 0 {
-        backend.signal(decision.signal_after);
-    }
-    result
-}
-
-#[inline(always)]
-fn record(
-    plan: &Plan,
-    live: &Live,
-    backend: &mut impl Backend,
-    call: &Call,
-    result: CallResult,
-    fault: u16,
-) {
-    let all = plan.head.features.has(Features::RECORD_ALL);
-    if (all || live.sampled.load(Relaxed) < SAMPLE)
-        && (fault != NO_FAULT || plan.head.recorded.contains(call.op))
-    {
-        if !all {
-            live.sampled.fetch_add(1, Relaxed);
-        }
-        backend.send(Topic::Record, call, result, fault);
-    }
 }

@@ -29,6 +29,7 @@ pub mod call;
 pub mod glob;
 pub mod intercept;
 pub mod mail;
+pub mod message;
 pub mod op;
 pub mod plan;
 pub mod region;

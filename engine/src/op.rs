@@ -10,6 +10,10 @@ pub enum Family {
     Segment,
     /// A System V semaphore set, selected by `key`.
     Semaphores,
+    /// A System V message queue, selected by `key`.
+    Queue,
+    /// A POSIX message queue, selected by `name`.
+    NamedQueue,
     /// A file, selected by `name` or `path`.
     File,
     /// Mapped memory, selected by the file or segment behind it.
@@ -18,11 +22,32 @@ pub enum Family {
     Cpu,
 }
 
+bitflags::bitflags! {
+    /// What holds for some operations and not for others.
+    #[derive(Clone, Copy, Debug)]
+    pub struct Traits: u8 {
+        /// It is part of a program's ordinary use of shared memory. Faults without `call` select
+        /// among these, and traces show them. The others are watched only on request.
+        const USUAL = 1;
+        /// It finds an object by name or key, and with the right flag creates it.
+        const LOOKUP = 1 << 1;
+        /// It can add a name or a key.
+        const CREATES = 1 << 2;
+        /// It is given a size.
+        const SIZED = 1 << 3;
+        const FLAGS = 1 << 4;
+        const COMMAND = 1 << 5;
+        /// It is so frequent that only the larger of the two shims hooks it.
+        const FREQUENT = 1 << 6;
+    }
+}
+
 /// One row of the table of operations.
 #[derive(Debug)]
 pub struct Row {
     pub name: &'static str,
     pub family: Family,
+    pub traits: Traits,
     /// libc names that users may type instead of `name`.
     pub aliases: &'static [&'static str],
     /// Errors that the manual allows for a correct call, so that a careful program must expect.
@@ -30,12 +55,13 @@ pub struct Row {
 }
 
 macro_rules! operations {
-    ($($op:ident $name:literal $family:ident [$($alias:literal)*] [$($errno:ident)*];)*) => {
+    ($($op:ident $name:literal $family:ident [$($trait:ident)*] [$($alias:literal)*] [$($errno:ident)*];)*) => {
         numbered! { Op; $($op,)* }
 
         const TABLE: &[Row] = &[$(Row {
             name: $name,
             family: Family::$family,
+            traits: Traits::empty()$(.union(Traits::$trait))*,
             aliases: &[$($alias),*],
             errnos: &[$($errno),*],
         }),*];
@@ -43,35 +69,41 @@ macro_rules! operations {
 }
 
 operations! {
-    Shmget "shmget" Segment [] [EACCES EEXIST EINVAL ENFILE ENOENT ENOMEM ENOSPC EPERM];
-    Shmat "shmat" Segment [] [EACCES EIDRM EINVAL ENOMEM];
-    Shmdt "shmdt" Segment [] [EINVAL];
-    Shmctl "shmctl" Segment [] [EACCES EIDRM EINVAL EPERM];
-    Semget "semget" Semaphores [] [EACCES EEXIST EINVAL ENOENT ENOMEM ENOSPC];
-    Semop "semop" Semaphores ["semtimedop"] [EACCES EIDRM EINTR EINVAL ENOMEM];
-    Semctl "semctl" Semaphores [] [EACCES EIDRM EINVAL EPERM];
-    Open "open" File ["shm_open" "sem_open" "fopen" "openat" "creat"]
+    Shmget "shmget" Segment [USUAL LOOKUP CREATES SIZED FLAGS] []
+        [EACCES EEXIST EINVAL ENFILE ENOENT ENOMEM ENOSPC EPERM];
+    Shmat "shmat" Segment [USUAL FLAGS] [] [EACCES EIDRM EINVAL ENOMEM];
+    Shmdt "shmdt" Segment [USUAL] [] [EINVAL];
+    Shmctl "shmctl" Segment [USUAL COMMAND] [] [EACCES EIDRM EINVAL EPERM];
+    Semget "semget" Semaphores [USUAL LOOKUP CREATES SIZED FLAGS] []
+        [EACCES EEXIST EINVAL ENOENT ENOMEM ENOSPC];
+    Semop "semop" Semaphores [USUAL] ["semtimedop"] [EACCES EIDRM EINTR EINVAL ENOMEM];
+    Semctl "semctl" Semaphores [USUAL COMMAND] [] [EACCES EIDRM EINVAL EPERM];
+    Msgget "msgget" Queue [USUAL LOOKUP CREATES FLAGS] [] [EACCES EEXIST ENOENT ENOMEM ENOSPC];
+    MqOpen "mq_open" NamedQueue [USUAL LOOKUP CREATES FLAGS] []
+        [EACCES EEXIST EMFILE ENFILE ENOENT ENOMEM ENOSPC];
+    Open "open" File [USUAL LOOKUP CREATES FLAGS] ["shm_open" "sem_open" "fopen" "openat" "creat"]
         [EACCES EEXIST EMFILE ENFILE ENOENT ENOMEM ENOSPC EROFS];
-    Unlink "unlink" File ["shm_unlink" "sem_unlink" "unlinkat" "remove" "rmdir"] [EACCES ENOENT];
-    Ftruncate "ftruncate" File ["truncate"] [EFBIG EINTR EIO EPERM];
-    Fallocate "fallocate" File ["posix_fallocate"] [EFBIG EINTR ENOSPC];
-    Mmap "mmap" File [] [EAGAIN ENFILE ENOMEM EPERM];
-    Fstat "fstat" File ["stat" "lstat" "fstatat" "statx"] [ENOMEM];
-    Statfs "statfs" File ["fstatfs" "statvfs" "fstatvfs"] [EIO ENOMEM ENOSYS];
-    Access "access" File ["faccessat"] [EACCES ENOENT ENOMEM];
-    Write "write" File ["pwrite"] [EINTR EIO ENOSPC];
-    Rename "rename" File ["renameat" "link" "linkat"] [EACCES ENOMEM ENOSPC];
-    Mkdir "mkdir" File ["mkdirat" "mkfifo" "symlink"] [EACCES EEXIST ENOSPC EROFS];
-    Setxattr "setxattr" File ["fsetxattr"] [ENOSPC EOPNOTSUPP];
-    Mprotect "mprotect" Mapping [] [EACCES ENOMEM];
-    Munmap "munmap" Mapping [] [];
-    Mlock "mlock" Mapping [] [EAGAIN ENOMEM EPERM];
-    Munlock "munlock" Mapping [] [];
-    Madvise "madvise" Mapping [] [EAGAIN];
-    Sysinfo "sysinfo" Cpu ["getloadavg"] [];
-    Getrusage "getrusage" Cpu [] [];
-    Times "times" Cpu [] [];
-    Clock "clock" Cpu ["clock_gettime"] [];
+    Unlink "unlink" File [USUAL] ["shm_unlink" "sem_unlink" "unlinkat" "remove" "rmdir"]
+        [EACCES ENOENT];
+    Ftruncate "ftruncate" File [USUAL SIZED] ["truncate"] [EFBIG EINTR EIO EPERM];
+    Fallocate "fallocate" File [USUAL SIZED] ["posix_fallocate"] [EFBIG EINTR ENOSPC];
+    Mmap "mmap" File [USUAL SIZED FLAGS] [] [EAGAIN ENFILE ENOMEM EPERM];
+    Fstat "fstat" File [USUAL] ["stat" "lstat" "fstatat" "statx"] [ENOMEM];
+    Statfs "statfs" File [USUAL] ["fstatfs" "statvfs" "fstatvfs"] [EIO ENOMEM ENOSYS];
+    Access "access" File [USUAL FLAGS] ["faccessat"] [EACCES ENOENT ENOMEM];
+    Write "write" File [SIZED FREQUENT] ["pwrite"] [EINTR EIO ENOSPC];
+    Rename "rename" File [USUAL CREATES] ["renameat" "link" "linkat"] [EACCES ENOMEM ENOSPC];
+    Mkdir "mkdir" File [USUAL CREATES] ["mkdirat" "mkfifo" "symlink"] [EACCES EEXIST ENOSPC EROFS];
+    Setxattr "setxattr" File [USUAL] ["fsetxattr"] [ENOSPC EOPNOTSUPP];
+    Mprotect "mprotect" Mapping [USUAL SIZED FLAGS] [] [EACCES ENOMEM];
+    Munmap "munmap" Mapping [SIZED] [] [];
+    Mlock "mlock" Mapping [SIZED] [] [EAGAIN ENOMEM EPERM];
+    Munlock "munlock" Mapping [SIZED] [] [];
+    Madvise "madvise" Mapping [SIZED FLAGS] [] [EAGAIN];
+    Sysinfo "sysinfo" Cpu [FREQUENT] ["getloadavg"] [];
+    Getrusage "getrusage" Cpu [FREQUENT] [] [];
+    Times "times" Cpu [FREQUENT] [] [];
+    Clock "clock" Cpu [FREQUENT] ["clock_gettime"] [];
 }
 
 impl Op {
@@ -89,6 +121,11 @@ impl Op {
         self.row().family
     }
 
+    #[inline(always)]
+    pub const fn is(self, traits: Traits) -> bool {
+        self.row().traits.contains(traits)
+    }
+
     /// The operation that a user means by `word`, in any letter case.
     pub fn from_name(word: &str) -> Option<Op> {
         let is = |name: &&str| name.eq_ignore_ascii_case(word);
@@ -97,19 +134,17 @@ impl Op {
 }
 
 /// A set of operations.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(transparent)]
-pub struct Ops(pub u32);
+pub struct Ops(pub u64);
 
 impl Ops {
     pub const NONE: Ops = Ops(0);
-    /// The calls that make up a program's use of shared memory. Faults without `call` select among
-    /// these, and traces show them. The others are frequent, so they are watched only on request.
-    pub const USUAL: Ops = Ops::family(Family::Segment)
+    pub const ALL: Ops = Ops::of(Op::ALL);
+    pub const USUAL: Ops = Ops::with(Traits::USUAL);
+    pub const SYSTEM_V: Ops = Ops::family(Family::Segment)
         .union(Ops::family(Family::Semaphores))
-        .union(Ops::family(Family::File))
-        .union(Ops::of(&[Op::Mprotect]))
-        .without(Ops::of(&[Op::Write]));
+        .union(Ops::family(Family::Queue));
 
     pub const fn of(ops: &[Op]) -> Ops {
         match ops {
@@ -121,10 +156,23 @@ impl Ops {
     pub const fn family(family: Family) -> Ops {
         let (mut bits, mut index) = (0, 0);
         while index < Op::COUNT {
-            bits |= ((TABLE[index].family as u8 == family as u8) as u32) << index;
+            bits |= ((TABLE[index].family as u8 == family as u8) as u64) << index;
             index += 1;
         }
         Ops(bits)
+    }
+
+    pub const fn with(traits: Traits) -> Ops {
+        let (mut bits, mut index) = (0, 0);
+        while index < Op::COUNT {
+            bits |= (TABLE[index].traits.contains(traits) as u64) << index;
+            index += 1;
+        }
+        Ops(bits)
+    }
+
+    pub const fn overlaps(self, other: Ops) -> bool {
+        self.0 & other.0 != 0
     }
 
     pub const fn contains(self, op: Op) -> bool {
@@ -152,7 +200,7 @@ impl Ops {
     }
 }
 
-const _: () = assert!(Op::COUNT <= u32::BITS as usize);
+const _: () = assert!(Op::COUNT <= u64::BITS as usize);
 
 /// A call's flags are one word: the call's own flags (`O_*`, `IPC_*`, `SHM_*`, `MAP_*`, the mode of
 /// `access`, the advice of `madvise`) in the low half, and `PROT_*` shifted up by this much.

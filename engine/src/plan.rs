@@ -7,18 +7,15 @@ use crate::trigger::When;
 
 pub const MAX_FAULTS: usize = 1024;
 /// Each fault has the rule with its own index. The supervisor's bookkeeping takes the rest.
-pub const MAX_RULES: usize = 2 * MAX_FAULTS + 128;
-pub const MAX_FILTER: usize = 256;
+pub const MAX_RULES: usize = 3 * MAX_FAULTS + 128;
 const TEXT_SIZE: usize = 448 << 10;
 
 /// Changes with the layout of the region, so that `ctl` leaves another version's runs alone.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"shmflt\0\x02");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"shmflt\0\x03");
 
 #[repr(C, align(65536))]
 pub struct Plan {
     pub head: Head,
-    /// The seccomp filter for programs that the shim cannot reach.
-    pub filter: [libc::sock_filter; MAX_FILTER],
     /// Rule indexes, grouped by operation.
     pub order: [u16; MAX_RULES * Op::COUNT],
     pub rules: [Rule; MAX_RULES],
@@ -37,17 +34,13 @@ pub struct Head {
     pub text_device: u64,
     pub supervisor: i32,
     pub fault_count: u32,
-    pub filter_len: u32,
     /// The operations that hooks look at.
     pub watched: Ops,
     /// The operations that are recorded, when they act on shared memory.
     pub recorded: Ops,
     pub features: Features,
-    /// The paths of the shim, of a dynamic program that can carry it, and of the socket that takes
-    /// seccomp listeners. Each is followed by a NUL.
+    /// The path of the shim, which is followed by a NUL.
     pub shim: Span,
-    pub launcher: Span,
-    pub socket: Span,
     /// The path of /dev/shm with no symbolic link in it, as the kernel reports it.
     pub real_shm_folder: Span,
     /// What runs, for `ctl`.
@@ -59,41 +52,70 @@ pub struct Head {
     pub first_rule: [u32; Op::COUNT + 1],
 }
 
-/// What a run needs of the back ends, beyond its rules.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(transparent)]
-pub struct Features(pub u32);
+bitflags::bitflags! {
+    /// What a run needs of the back ends, beyond its rules.
+    #[derive(Clone, Copy, Debug, Default)]
+    #[repr(transparent)]
+    pub struct Features: u32 {
+        /// Record every call, not just the first few.
+        const RECORD_ALL = 1;
+        /// Wake the supervisor for each record.
+        const RECORD_AT_ONCE = 1 << 1;
+        /// Some objects may not be the run's own.
+        const FOREIGN_OBJECTS = 1 << 2;
+        const FAULT_EXISTING = 1 << 3;
+        /// Some rule selects a path under /proc or /sys.
+        const KERNEL_PATHS = 1 << 4;
+        /// Some rule selects a path that may be anywhere.
+        const ANY_PATH = 1 << 5;
+        /// Some rule selects anonymous shared mappings.
+        const ANONYMOUS = 1 << 6;
+        /// Some rule selects mappings that are not shared.
+        const PRIVATE_MEMORY = 1 << 7;
+        /// /dev/shm is small, so the supervisor wants to hear of each SIGBUS.
+        const SMALL_SHM = 1 << 8;
+        /// The supervisor has to see the writes that libc makes inside itself.
+        const HIDDEN_WRITES = 1 << 9;
+        /// The supervisor wants to hear of a fork by a process with segments attached.
+        const FORKS = 1 << 10;
+        const NEVER_TRACE = 1 << 11;
+        const ALWAYS_TRACE = 1 << 12;
+        /// Records say where each call was made.
+        const STACKS = 1 << 13;
+        /// Some rule selects by `exe`, so that each process has to look up what it really runs.
+        const SELECTS_EXE = 1 << 14;
+        /// The state of /dev/shm is simulated.
+        const SIMULATED_MOUNT = 1 << 15;
+    }
+
+    /// When a rule with [`Action::Ask`] consults the supervisor.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Ask: u64 {
+        const BEFORE = 1;
+        const AFTER = 1 << 1;
+        const BOTH = Self::BEFORE.bits() | Self::AFTER.bits();
+        /// Only once `Live::altered` is set.
+        const IF_ALTERED = 1 << 2;
+    }
+
+    /// Which sorts of object a rule selects.
+    #[derive(Clone, Copy, Debug)]
+    #[repr(transparent)]
+    pub struct Objects: u32 {
+        const NONE = 1;
+        const ANONYMOUS = 1 << 1;
+        const PRIVATE = 1 << 2;
+        const NAME = 1 << 3;
+        const PATH = 1 << 4;
+        const ANY_KEY = 1 << 5;
+        const ONE_KEY = 1 << 6;
+    }
+}
 
 impl Features {
-    /// Record every call, not just the first few.
-    pub const RECORD_ALL: u32 = 1;
-    /// Wake the supervisor for each record.
-    pub const RECORD_AT_ONCE: u32 = 1 << 1;
-    /// Some objects may not be the run's own.
-    pub const FOREIGN_OBJECTS: u32 = 1 << 2;
-    pub const FAULT_EXISTING: u32 = 1 << 3;
-    /// Some rule selects a path under /proc or /sys.
-    pub const KERNEL_PATHS: u32 = 1 << 4;
-    /// Some rule selects a path that may be anywhere.
-    pub const ANY_PATH: u32 = 1 << 5;
-    /// Some rule selects anonymous shared mappings.
-    pub const ANONYMOUS: u32 = 1 << 6;
-    /// The size of /dev/shm is simulated.
-    pub const PAGING: u32 = 1 << 7;
-    /// The supervisor wants to hear of a fork by a process with segments attached.
-    pub const FORKS: u32 = 1 << 8;
-    pub const NEVER_TRAP: u32 = 1 << 9;
-    pub const ALWAYS_TRAP: u32 = 1 << 10;
-    /// Records say where each call was made.
-    pub const STACKS: u32 = 1 << 11;
-    /// Some rule selects by `exe`, so that each process has to look up what it really runs.
-    pub const SELECTS_EXE: u32 = 1 << 12;
-    /// The state of /dev/shm is simulated.
-    pub const SIMULATED_MOUNT: u32 = 1 << 13;
-
-    #[inline]
-    pub const fn has(self, any_of: u32) -> bool {
-        self.0 & any_of != 0
+    #[inline(always)]
+    pub const fn has(self, any_of: Features) -> bool {
+        self.intersects(any_of)
     }
 }
 
@@ -115,43 +137,29 @@ pub struct Pattern {
     pub literal_len: u16,
 }
 
-/// What a rule does to the calls that it selects. These are plain numbers, not an enum, because
-/// a target may overwrite them.
-pub mod action {
+numbered! {
+    /// What a rule does to the calls that it selects.
+    Action;
+    /// Consult the supervisor as the [`Ask`] in `value` says. It counts the fault itself.
+    Ask,
     /// Fail with the errno in `value`.
-    pub const ERROR: u32 = 1;
+    Error,
     /// Wait for `value` nanoseconds.
-    pub const DELAY: u32 = 2;
-    pub const SIGNAL_BEFORE: u32 = 3;
-    pub const SIGNAL_AFTER: u32 = 4;
+    Delay,
+    SignalBefore,
+    SignalAfter,
     /// Raise SIGBUS from the offset in `value` on.
-    pub const BUS: u32 = 5;
-    pub const GUARD: u32 = 6;
-    pub const OCCUPY: u32 = 7;
-    /// Consult the supervisor at the times in `value`. It counts the fault itself.
-    pub const ASK: u32 = 8;
-
-    pub const ASK_BEFORE: u64 = 1;
-    pub const ASK_AFTER: u64 = 2;
-    /// Only once `Live::altered` is set.
-    pub const ASK_IF_ALTERED: u64 = 4;
-}
-
-/// Which kinds of object a rule selects.
-pub mod subject {
-    pub const NONE: u32 = 1;
-    pub const ANONYMOUS: u32 = 1 << 1;
-    pub const NAME: u32 = 1 << 2;
-    pub const PATH: u32 = 1 << 3;
-    pub const ANY_KEY: u32 = 1 << 4;
-    pub const ONE_KEY: u32 = 1 << 5;
+    Bus,
+    Guard,
+    Occupy,
 }
 
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Rule {
-    pub action: u32,
-    pub subjects: u32,
+    /// The number of an [`Action`], and not the enum, because a target may overwrite it.
+    pub action: u8,
+    pub objects: Objects,
     pub value: u64,
     /// On the name or the path.
     pub object: Pattern,
@@ -171,12 +179,18 @@ pub struct Rule {
     pub chance: u64,
     /// Nanoseconds.
     pub after: u64,
-    /// The fault's id and its words, for `ctl`.
+    /// The fault's id and its words, and whether it can be switched, for `ctl`.
+    pub is_switchable: u32,
     pub id: Span,
     pub words: Span,
 }
 
 impl Rule {
+    #[inline(always)]
+    pub fn action(&self) -> Action {
+        Action::from_index(self.action).unwrap_or(Action::Ask)
+    }
+
     #[inline(always)]
     pub fn takes_any_caller(&self) -> bool {
         self.steps.len | self.exe.text.len == 0
@@ -217,17 +231,20 @@ impl Plan {
 
     #[inline(always)]
     pub fn selects_object(&self, rule: &Rule, object: Object) -> bool {
-        let takes = |subject| rule.subjects & subject != 0;
+        let takes = |sort| rule.objects.contains(sort);
         let any = rule.object.text.len == 0;
         match object {
-            Object::None => takes(subject::NONE),
-            Object::Anonymous => takes(subject::ANONYMOUS),
-            Object::Name(name) => {
-                takes(subject::NAME) && (any || self.selects_name(&rule.object, name))
+            Object::None => takes(Objects::NONE),
+            Object::Anonymous => takes(Objects::ANONYMOUS),
+            Object::Private => takes(Objects::PRIVATE),
+            Object::Name(name) | Object::NamedQueue(name) => {
+                takes(Objects::NAME) && (any || self.selects_name(&rule.object, name))
             }
-            Object::Path(path) => takes(subject::PATH) && self.holds(&rule.object, &[path]),
-            Object::Segment { key, .. } | Object::Semaphores { key, .. } => {
-                takes(subject::ANY_KEY) || takes(subject::ONE_KEY) && key == rule.key
+            Object::Path(path) => takes(Objects::PATH) && self.holds(&rule.object, &[path]),
+            Object::Segment { key, .. }
+            | Object::Semaphores { key, .. }
+            | Object::Queue { key, .. } => {
+                takes(Objects::ANY_KEY) || takes(Objects::ONE_KEY) && key == rule.key
             }
         }
     }

@@ -11,8 +11,6 @@ use crate::trigger::draw;
 
 /// Names the region to a target, as `STEP:PATH`.
 pub const RUN_VARIABLE: &str = "SHMFAULT_RUN";
-/// Tells the shim to put the program at this path under seccomp, in place of the one that loaded it.
-pub const LAUNCH_VARIABLE: &str = "SHMFAULT_LAUNCH";
 
 /// The parts are aligned for the largest page size, as they are mapped with different rights.
 #[repr(C)]
@@ -28,8 +26,10 @@ pub struct Live {
     pub objects_opened: AtomicU32,
     /// Set once a file stands in for /proc text, so that rewinding has to be watched.
     pub texts_served: AtomicU32,
-    /// Set once the files in a simulated /dev/shm are larger than it is.
+    /// Set while touching the mapped files could need more than a simulated /dev/shm has.
     pub overcommitted: AtomicU32,
+    /// Meanwhile: the run is within its limit as long as the real /dev/shm has this many blocks free.
+    pub least_free_blocks: AtomicU64,
     /// Set once some object's real status differs from what targets are to see.
     pub altered: AtomicU32,
     /// How many calls were recorded as a sample.

@@ -212,6 +212,7 @@ mod tests {
                 id: "1".into(),
                 ending,
                 segfaulted: false,
+                crashed: false,
                 started,
                 duration,
                 stdout,

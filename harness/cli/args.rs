@@ -25,7 +25,7 @@ pub struct RunArgs {
     /// Time limit for a step, such as 10s or 250ms [default: 30s; none for `run`]
     #[arg(long, value_name = "DURATION", value_parser = timeout)]
     pub timeout: Option<Duration>,
-    /// Whether a run gets its own System V space and /dev/shm
+    /// Whether a run gets its own IPC objects and /dev/shm
     #[arg(long, value_name = "MODE", value_enum, ignore_case = true, default_value_t)]
     pub isolation: Isolation,
     /// How calls are intercepted
@@ -34,18 +34,21 @@ pub struct RunArgs {
     /// Without namespaces, let false answers and errors reach objects that are not the run's
     #[arg(long)]
     pub fault_existing: bool,
+    /// Whether `auto` found no namespaces. A replay then says `none`, to run the same way.
+    #[arg(skip)]
+    fell_back: bool,
 }
 
 impl RunArgs {
     pub fn options(&self) -> Options {
-        Options {
-            seed: self.seed,
-            timeout: self.timeout,
-            isolation: self.isolation,
-            backend: self.backend,
-            fault_existing: self.fault_existing,
-            ..Options::default()
-        }
+        let mut options = Options::default();
+        options.seed = self.seed;
+        options.timeout = self.timeout;
+        options.isolation = self.isolation;
+        options.backend = self.backend;
+        options.fault_existing = self.fault_existing;
+        options.may_fork = true;
+        options
     }
 
     /// The words that ask for the same again, but for the seed.
@@ -53,9 +56,10 @@ impl RunArgs {
         fn unless_default<T: ValueEnum + Default + PartialEq>(value: T) -> Option<String> {
             Some(value.to_possible_value().filter(|_| value != T::default())?.get_name().into())
         }
+        let isolation = if self.fell_back { Isolation::None } else { self.isolation };
         let valued = [
             ("--timeout", self.timeout.map(|time| humantime::format_duration(time).to_string())),
-            ("--isolation", unless_default(self.isolation)),
+            ("--isolation", unless_default(isolation)),
             ("--backend", unless_default(self.backend)),
         ];
         let pairs =
@@ -64,7 +68,6 @@ impl RunArgs {
     }
 
     /// Settles how many runs go at once, and says why if that is less than the user would expect.
-    /// Where `auto` finds no namespaces it becomes `none`, so that replays run the same way.
     pub fn pace(&mut self, jobs: usize) -> Result<(usize, Option<String>), Stop> {
         if self.isolation == Isolation::None {
             let why = "with --isolation none, runs share one System V space and go one at a time";
@@ -74,7 +77,7 @@ impl RunArgs {
         if self.isolation == Isolation::Namespaces {
             return Err(Stop::tool(format!("--isolation namespaces is not possible: {refusal}")));
         }
-        self.isolation = Isolation::None;
+        self.fell_back = true;
         let pace = if jobs > 1 { ", one run at a time" } else { "" };
         Ok((1, Some(fallback_notice(&refusal) + pace)))
     }
@@ -91,7 +94,7 @@ pub fn tool_folder() -> Option<PathBuf> {
 }
 
 /// Says that `--isolation auto` found no namespaces.
-pub fn fallback_notice(refusal: &str) -> String {
+fn fallback_notice(refusal: &str) -> String {
     format!("no namespaces ({refusal}); using the machine's own System V space and /dev/shm")
 }
 

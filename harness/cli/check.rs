@@ -4,8 +4,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
-use shmfault::report::{github, words};
+use shmfault::report::github;
 use shmfault::suite::Suite;
+use shmfault::text;
 
 use crate::console;
 use crate::exit::{self, Exit, Stop};
@@ -25,7 +26,7 @@ impl Check {
         accept(&suite, io::stdout())?;
         let counts = [(suite.len(), "scenario"), (suite.profile_files.len(), "profile")];
         let found = counts.iter().filter(|(count, _)| *count > 0);
-        let found: Vec<_> = found.map(|&(count, noun)| words::count(count as u64, noun)).collect();
+        let found: Vec<_> = found.map(|&(count, noun)| text::count(count as u64, noun)).collect();
         if found.is_empty() {
             return Err(nothing_found(&self.paths));
         }
@@ -37,11 +38,11 @@ impl Check {
 pub fn accept(suite: &Suite, mut annotations: impl Write) -> Result<(), Stop> {
     if !suite.foreign_files.is_empty() {
         let paths = suite.foreign_files.iter().map(|path| path.display().to_string());
-        console::say(&format!("not scenarios, so passed over: {}", words::some_of(paths, 5)));
+        console::say(&format!("not scenarios, so passed over: {}", text::some_of(paths, 5)));
     }
     for problem in suite.problems.iter().take(PROBLEMS_SHOWN) {
         console::say(&problem.to_string());
-        if let Some(place) = problem.place.as_ref().filter(|_| github::is_active()) {
+        if let Some(place) = problem.place.as_ref().filter(|_| text::in_github_job()) {
             let command =
                 github::annotation(&place.file, Some(place.line), "invalid file", &problem.message);
             // The problem has been reported, and the status will be bad in any case.
@@ -58,7 +59,7 @@ pub fn accept(suite: &Suite, mut annotations: impl Write) -> Result<(), Stop> {
 pub fn nothing_found(paths: &[PathBuf]) -> Stop {
     let place = match paths {
         [] => "here".into(),
-        _ => format!("in {}", words::some_of(paths.iter().map(|p| p.display().to_string()), 5)),
+        _ => format!("in {}", text::some_of(paths.iter().map(|p| p.display().to_string()), 5)),
     };
     Stop::usage(format!("no scenario found {place}; `shmfault init` writes one"))
 }

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsRawFd, IntoRawFd};
 
-use shmfault::report::github;
 use shmfault::text;
 
 use crate::exit::{Exit, Stop};
@@ -32,7 +31,7 @@ pub fn say(message: &str) {
     ignore_sigpipe();
     let lines = message.lines().map(|line| format!("shmfault: {}\n", text::block(line)));
     // There is nowhere left to report that this failed.
-    let _ = io::stderr().write_all(github::defuse(lines.collect()).as_bytes());
+    let _ = io::stderr().write_all(text::defuse(lines.collect()).as_bytes());
 }
 
 /// Writes a command's output. A reader that has seen enough is no error.

@@ -81,7 +81,7 @@ fn choose(pid: Option<i32>) -> Result<LiveRun, Stop> {
 
 fn find<'a>(faults: &'a [LiveFault], id: &str) -> Result<&'a LiveFault, Stop> {
     match faults.iter().find(|fault| fault.id == id) {
-        Some(fault) if fault.is_switchable() => Ok(fault),
+        Some(fault) if fault.is_switchable => Ok(fault),
         Some(_) => Err(Stop::usage(format!(
             "fault `{id}` cannot be switched: `limit` and `mount` hold for the whole run"
         ))),
@@ -101,7 +101,7 @@ fn table(run: &LiveRun, faults: &[LiveFault]) -> String {
     let mut table = format!("run {}: {}\n", run.supervisor, run.title);
     table += &row(["ID", "STATE", "MATCHED", "FIRED", "FAULT"]);
     for fault in faults {
-        let [state, matched, fired] = match fault.is_switchable() {
+        let [state, matched, fired] = match fault.is_switchable {
             true => [
                 if fault.enabled { "on" } else { "off" }.into(),
                 fault.matched.to_string(),

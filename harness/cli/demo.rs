@@ -108,7 +108,7 @@ fn show(scenario: &Scenario, outcome: &Outcome) -> String {
         None => (GOOD, "healthy".into()),
         Some(fault) => match &fault.profile {
             Some(profile) => (NOTABLE, format!("--profile {profile}")),
-            None => (NOTABLE, format!("--fault {}", words::shell_command([&fault.words]))),
+            None => (NOTABLE, format!("--fault {}", words::shell_command([&fault.words()]))),
         },
     };
     let mut lines = format!("   {style}{condition}{style:#}\n");

@@ -55,8 +55,9 @@ pub fn execute() -> Exit {
         result: inject(&program, Backend::Seccomp, "faults reach static and Go programs"),
         effect: "a scenario that has to fault a static or Go program fails, and says why",
         remedy: || {
-            "use Linux 5.19 or later, outside any sandbox that has its own seccomp\n\
-             listener. In Docker, try `--security-opt seccomp=unconfined`"
+            "run shmfault outside any debugger or sandbox that forbids ptrace, with
+\
+             kernel.yama.ptrace_scope below 2. In Docker, try `--cap-add SYS_PTRACE`"
                 .into()
         },
     };

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, ValueHint, value_parser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use shmfault::Scenario;
 use shmfault::explore::{Accepted, Exploration, OutFolder, Subject, Survey, report};
-use shmfault::report::{github, progress_bar, words};
+use shmfault::report::progress_bar;
 use shmfault::run::interrupt;
 use shmfault::scenario::is_toml;
 use shmfault::suite::Shard;
-use shmfault::{Options, Scenario};
+use shmfault::text;
 
 use crate::args::{self, ProfileArgs, RunArgs};
 use crate::console;
@@ -130,12 +131,14 @@ impl Explore {
         bar.set_message("running it without faults");
         bar.enable_steady_tick(Duration::from_millis(250));
         let tool_folder = args::tool_folder();
-        let survey = Survey::take(subject, Options { tool_folder, ..self.setup.options() }, jobs);
+        let mut options = self.setup.options();
+        options.tool_folder = tool_folder;
+        let survey = Survey::take(subject, options, jobs);
         let exploration = survey.map(|survey| {
             let mut exploration = Exploration::plan(survey, self.shard);
             bar.set_length(exploration.trial_count() as u64);
             exploration.run(self.budget, |found| {
-                bar.set_message(words::count(found as u64, "finding"));
+                bar.set_message(text::count(found as u64, "finding"));
                 bar.inc(1);
             });
             exploration
@@ -148,6 +151,6 @@ impl Explore {
         if let Format::Json = self.format {
             return console::print(report::json(exploration));
         }
-        console::print_styled(&github::defuse(report::human(exploration, self.out.as_deref())))
+        console::print_styled(&text::defuse(report::human(exploration, self.out.as_deref())))
     }
 }

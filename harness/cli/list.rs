@@ -32,7 +32,12 @@ impl List {
         let rows: Vec<Row> = match self.what {
             Table::Faults => KINDS
                 .iter()
-                .map(|kind| (kind.name, vec![kind.summary.into(), listed("keys", kind.keys)]))
+                .map(|kind| {
+                    (
+                        kind.name,
+                        vec![kind.summary.into(), listed("keys", &Vec::from_iter(kind.keys()))],
+                    )
+                })
                 .collect(),
             Table::Calls => Op::ALL.iter().map(|&op| call(op)).collect(),
             Table::Profiles => {

@@ -8,9 +8,9 @@ use std::os::unix::ffi::OsStrExt;
 use clap::{Args, ValueHint};
 use shmfault::outcome::{Cause, Ending};
 use shmfault::report::{self, words};
-use shmfault::{Isolation, Options, Outcome, Scenario, run, text};
+use shmfault::{Options, Outcome, Scenario, run, text};
 
-use crate::args::{self, ProfileArgs, RunArgs, TraceArgs};
+use crate::args::{ProfileArgs, RunArgs, TraceArgs};
 use crate::console;
 use crate::exit::{self, Exit, Stop};
 
@@ -18,9 +18,9 @@ const LEFTOVERS_NAMED: usize = 10;
 
 #[derive(Args)]
 #[command(after_help = "\
-Exit status: the command's own (128+N after signal N); 123 if it succeeded but a
-fault never fired; 124 on timeout; 125 for shmfault's own errors; 126 if the
-command cannot be executed; 127 if it is not found.")]
+Exit status: the command's own (128+N after signal N); 123 if a fault did not
+fire as it must, whatever the command's own; 124 on timeout; 125 for shmfault's
+own errors; 126 if the command cannot be executed; 127 if it is not found.")]
 pub struct Run {
     /// Add a fault, such as 'error call=shmget errno=ENOSPC when=2'; repeatable
     #[arg(long = "fault", value_name = "'KIND KEY=VALUE ...'")]
@@ -42,8 +42,9 @@ impl Run {
         let mut scenario = Scenario::wrapping(self.command);
         self.profiles.add_to(&mut scenario)?;
         self.faults.iter().try_for_each(|words| scenario.add_fault(words)).map_err(Stop::usage)?;
-        let options =
-            Options { transparent: true, trace: self.trace.open()?, ..self.setup.options() };
+        let mut options = self.setup.options();
+        options.transparent = true;
+        options.trace = self.trace.open()?;
         let mut outcome = run::execute(&scenario, &options)?;
 
         let step = outcome.steps.first();
@@ -55,7 +56,7 @@ impl Run {
         }
         // Nothing is expected of how the command ends: its status is passed on.
         outcome.failures.retain(|failure| failure.cause != Cause::Ending);
-        let remarks = remarks(&outcome, &options, ending);
+        let remarks = remarks(&program, &outcome, &options, ending);
         if !remarks.is_empty() {
             console::say(&remarks.join("\n"));
         }
@@ -63,32 +64,38 @@ impl Run {
     }
 }
 
-fn remarks(outcome: &Outcome, options: &Options, ending: Ending) -> Vec<String> {
+fn remarks(program: &str, outcome: &Outcome, options: &Options, ending: Ending) -> Vec<String> {
     let mut remarks = Vec::new();
-    if options.isolation == Isolation::Auto && !outcome.isolated {
-        remarks.extend(run::namespaces_refusal().as_deref().map(args::fallback_notice));
-    }
     if let (Ending::TimedOut, Some(timeout)) = (ending, options.timeout) {
         remarks.push(format!("timed out after {}", humantime::format_duration(timeout)));
     }
     remarks.extend(outcome.faults.iter().filter(|fault| fault.fired > 0).map(words::fired));
+    if outcome.steps.iter().any(|step| step.crashed) {
+        remarks.push(format!("{program} crashed: {ending}"));
+    }
     remarks.extend(outcome.notes.iter().cloned());
     let leftovers = outcome.leftovers.iter().filter(|leftover| !leftover.planted);
     if let count @ 1.. = leftovers.clone().count() {
-        let names = words::some_of(leftovers.map(words::leftover), LEFTOVERS_NAMED);
-        remarks.push(format!("removed {}: {names}", words::count(count as u64, "leftover")));
+        let names = text::some_of(leftovers.map(ToString::to_string), LEFTOVERS_NAMED);
+        remarks.push(format!("removed {}: {names}", text::count(count as u64, "leftover")));
     }
     remarks.extend(outcome.seed.map(|seed| format!("replay with --seed {seed}")));
     if !outcome.failures.is_empty() {
-        let bare = Outcome { failures: outcome.failures.clone(), ..Outcome::default() };
+        let mut bare = Outcome::default();
+        bare.failures.clone_from(&outcome.failures);
         remarks.push(report::describe(&bare));
     }
     remarks
 }
 
 fn status(ending: Ending, outcome: &Outcome) -> i32 {
+    // A command that was told to stop had no chance to meet its faults.
+    let was_told_to_stop = outcome.signals_from_outside.iter().any(|&signal| {
+        ending == Ending::Signalled(signal) || ending == Ending::Exited(exit::signalled(signal))
+    });
+    let has_failed = !outcome.failures.is_empty() && !was_told_to_stop;
     match ending {
-        Ending::Exited(0) if !outcome.failures.is_empty() => exit::RUN_FAILED,
+        Ending::Exited(_) | Ending::Signalled(_) if has_failed => exit::RUN_FAILED,
         Ending::Exited(status) => status,
         Ending::Signalled(signal) => exit::signalled(signal),
         Ending::TimedOut => exit::RUN_TIMED_OUT,

@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum, ValueHint, value_parser};
 use shmfault::report::{Annotations, Html, Human, Json, Junit, Progress, Reporter, Tap};
-use shmfault::report::{github, words};
 use shmfault::run::interrupt;
 use shmfault::scenario::Invalid;
 use shmfault::suite::{Conclusion, Plan, Selection, Shard, Suite};
-use shmfault::{Options, Scenario};
+use shmfault::{Scenario, text};
 
 use crate::args::{self, ProfileArgs, RunArgs, TraceArgs};
 use crate::exit::{self, Exit, Stop};
@@ -79,13 +78,12 @@ impl Test {
         let runs = suite.len().saturating_mul(self.repeat as usize);
         let (jobs, notice) = self.setup.pace(args::jobs(self.jobs).min(runs))?;
         let reporters = self.reporters()?;
+        let mut options = self.setup.options();
+        options.trace = self.trace.open()?;
+        options.keep_calls = if self.html.is_some() { Html::<File>::CALLS_WANTED } else { 0 };
+        options.tool_folder = args::tool_folder();
         let plan = Plan {
-            options: Options {
-                trace: self.trace.open()?,
-                keep_calls: if self.html.is_some() { Html::<File>::CALLS_WANTED } else { 0 },
-                tool_folder: args::tool_folder(),
-                ..self.setup.options()
-            },
+            options,
             jobs,
             repeat: self.repeat.into(),
             fail_fast: self.fail_fast,
@@ -117,7 +115,7 @@ impl Test {
         }
         suite.select(&Selection { filters: self.filters.clone(), tags: self.tags.clone() });
         if suite.is_empty() {
-            let found = words::count(found, "scenario");
+            let found = text::count(found, "scenario");
             return Err(Stop::usage(format!(
                 "no scenario matches --filter and --tag ({found} found)"
             )));
@@ -140,7 +138,7 @@ impl Test {
             Format::Json => Box::new(Json(io::stdout())),
             Format::Tap => Box::new(Tap::new(io::stdout())),
         }];
-        if github::is_active() {
+        if text::in_github_job() {
             reporters.push(Box::new(Annotations(self.annotation_stream())));
         }
         if self.junit.is_some() && self.junit == self.html {

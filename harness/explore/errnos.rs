@@ -13,7 +13,7 @@ pub fn allowed(call: &Call) -> impl Iterator<Item = i32> {
 }
 
 fn is_possible(call: &Call, errno: i32) -> bool {
-    let is_private = call.object.as_engine().is_private();
+    let is_private = call.object.borrowed().is_private();
     let is_exclusive =
         call.has_flag(if call.op == Op::Open { O_CREAT | O_EXCL } else { IPC_CREAT | IPC_EXCL });
     let protects = |bits: i32| call.flags >> PROT_SHIFT & bits as u64 != 0;

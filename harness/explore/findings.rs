@@ -166,7 +166,7 @@ impl Accepted {
 }
 
 pub(super) fn read_list<T: serde::de::DeserializeOwned>(file: &Path) -> std::io::Result<Vec<T>> {
-    let bytes = crate::scenario::read_at_most(file, LARGEST_LIST)?;
+    let bytes = crate::reading::read_at_most(file, LARGEST_LIST)?;
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
     serde_json::from_slice(json)
         .map_err(|why| std::io::Error::other(format!("not a list of findings: {why}")))

@@ -6,10 +6,9 @@ use super::script::{FIRST_RUN, RESTART};
 use super::survey::Survey;
 use super::trials::{Method, Trial};
 use crate::outcome::{Cause, Ending, StepOutcome};
-use crate::report::words;
 use crate::scenario::shell::CRASH_SIGNALS;
 use crate::vocabulary::{errno_name, signal_name};
-use crate::{Outcome, text, verdict};
+use crate::{Outcome, text};
 
 /// How a trial went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -138,7 +137,7 @@ pub fn judge(survey: &Survey, trial: &Trial, outcome: &Outcome) -> Judgement {
             step: ran.map_or(step, |ran| ran.step),
             ending: ran.map(|ran| ran.outcome.ending),
             segfaulted: ran.is_some_and(|ran| ran.outcome.segfaulted),
-            last_words: last_words.map(|line| words::cut(&text::line(line.trim()), 200)),
+            last_words: last_words.map(|line| text::cut(&text::line(line.trim()), 200)),
             timed_out: ran.is_some_and(|ran| ran.hang().is_some()),
             was_cut_short,
             allowed_leftovers: made + planted,
@@ -160,9 +159,8 @@ pub fn judge(survey: &Survey, trial: &Trial, outcome: &Outcome) -> Judgement {
     if tally.is_some_and(|tally| tally.fired == 0) || target.is_none() && trial.restarts() {
         return conclude(Verdict::Unreached, None, String::new());
     }
-    if let Some(failure) = outcome.failures.iter().find(|failure| failure.cause == Cause::Clobber) {
-        let object = failure.expected.trim_end_matches(verdict::LEFT_ALONE);
-        let harm = failure.actual.trim_start_matches("it ");
+    if let Some(clobber) = outcome.clobbered.first() {
+        let (object, harm) = (&clobber.object, clobber.harm());
         return conclude(Verdict::Clobber, target, format!("a live stranger's {object} {harm}"));
     }
 
@@ -205,8 +203,8 @@ pub fn judge(survey: &Survey, trial: &Trial, outcome: &Outcome) -> Judgement {
         && (!was_cut_short || is_alone)
     {
         let left =
-            outcome.leftovers.iter().filter(|leftover| !leftover.planted).map(words::leftover);
-        return conclude(Verdict::Leak, target, format!("it left {}", words::some_of(left, 3)));
+            outcome.leftovers.iter().filter(|leftover| !leftover.planted).map(ToString::to_string);
+        return conclude(Verdict::Leak, target, format!("it left {}", text::some_of(left, 3)));
     }
     let any_refused = programs.iter().any(|ran| ran.has_refused(survey));
     conclude(if any_refused { Verdict::Refused } else { Verdict::Ok }, target, String::new())

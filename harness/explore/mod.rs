@@ -31,7 +31,7 @@ pub use self::subject::Subject;
 pub use self::survey::Survey;
 use self::trials::{Method, Trial};
 use crate::Options;
-use crate::kernel::thread::lock;
+use crate::os::thread::lock;
 use crate::run::{RunError, interrupt};
 use crate::suite::{Shard, pool};
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use shmfault_engine::trigger::draw;
 
 use super::findings::{Finding, read_list};
-use crate::scenario::read_at_most;
+use crate::reading::read_at_most;
 
 pub(super) const LIST: &str = "findings.json";
 const LARGEST_SCENARIO: u64 = 4 << 20;

@@ -6,7 +6,7 @@ use shmfault_engine::op::Op;
 
 use super::names;
 use crate::outcome::{Call, Frame, Object, Site};
-use crate::report::words;
+use crate::text;
 use crate::vocabulary::flags::{WITH_CMD, command_name};
 
 /// Where the sources of standard libraries and headers lie.
@@ -123,7 +123,7 @@ pub fn describe(frame: &Frame) -> String {
         },
     );
     match &frame.function {
-        Some(function) => format!("{} ({position})", words::cut(function, 120)),
+        Some(function) => format!("{} ({position})", text::cut(function, 120)),
         None => position,
     }
 }

@@ -59,7 +59,7 @@ impl Exploration {
 
     /// Such as `2 findings, 1 of them accepted`.
     fn headline(&self) -> String {
-        let found = words::count(self.findings.len() as u64, "finding");
+        let found = text::count(self.findings.len() as u64, "finding");
         match (self.findings.len(), self.findings.len() - self.new_findings()) {
             (0, _) => "no findings".into(),
             (_, 0) => found,
@@ -71,7 +71,7 @@ impl Exploration {
         let seconds = self.duration.as_secs_f64();
         format!(
             "{} in {seconds:.1} s ({:.0} a second); hang limit {}; seed {}",
-            words::count(self.runs(), "run"),
+            text::count(self.runs(), "run"),
             self.runs() as f64 / seconds,
             humantime::format_duration(self.survey.long_limit),
             self.survey.seed
@@ -125,8 +125,8 @@ pub fn human(exploration: &Exploration, out: Option<&Path>) -> String {
         report,
         "{bold}{}{bold:#} from {} at {}{}{counts}\n{}",
         exploration.headline(),
-        words::count(tally.values().sum::<usize>() as u64, "trial"),
-        words::count(exploration.survey.places.len() as u64, "place"),
+        text::count(tally.values().sum::<usize>() as u64, "trial"),
+        text::count(exploration.survey.places.len() as u64, "place"),
         if counts.is_empty() { "" } else { ": " },
         exploration.effort()
     );
@@ -230,5 +230,5 @@ pub fn html(exploration: &Exploration) -> askama::Result<String> {
         });
     }
     let columns = columns.into_iter().map(|(_, label)| label).collect();
-    Page { exploration, title: words::cut(&survey.subject.title, 200), columns, rows }.render()
+    Page { exploration, title: text::cut(&survey.subject.title, 200), columns, rows }.render()
 }

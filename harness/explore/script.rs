@@ -9,7 +9,7 @@ use super::survey::Survey;
 use super::tables::{Script, Table, number};
 use super::trials::{Method, Trial};
 use crate::outcome::Ending;
-use crate::report::words;
+use crate::text;
 use crate::vocabulary::words::pairs;
 
 /// The id of the extra run that comes before a restart.
@@ -40,7 +40,7 @@ pub fn regressions(survey: &Survey, trial: &Trial, judgement: &Judgement) -> Vec
     let mut top = Table::default();
     let name = format!("{} at {}: {}", judgement.verdict.name(), place.title(), trial.label);
     top.set("name", &name);
-    let title = words::cut(&subject.title, 80);
+    let title = text::cut(&subject.title, 80);
     top.set("description", format!("Found by exploring {title}: {}", judgement.detail));
     let mut whole = faulted(survey, trial, top, survey.long_limit);
     if trial.restarts() && judgement.verdict == Verdict::Stuck {

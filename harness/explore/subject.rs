@@ -60,7 +60,7 @@ impl Subject {
         };
         for (table, fault) in script.faults.iter_mut().zip(&scenario.faults) {
             let from = table.get("from").and_then(Item::as_str);
-            if let Some(from) = from.filter(|_| fault.effect.kind() != "bus") {
+            if let Some(from) = from.filter(|_| fault.kind().name != "bus") {
                 table.set("from", way.to(from));
             }
             if !fault.selector.steps.is_empty() {

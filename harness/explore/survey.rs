@@ -14,10 +14,11 @@ use super::subject::Subject;
 use super::tables::Table;
 use super::{lock, script};
 use crate::outcome::{Call, Cause, Ending, Object, Site};
-use crate::report::{self, words};
+use crate::report::{self};
 use crate::run::{self, RunError};
 use crate::scenario::Action;
 use crate::suite::pool;
+use crate::text;
 use crate::{Backend, Options, Outcome};
 
 /// The first two are all that seccomp can falsify.
@@ -52,7 +53,7 @@ pub struct Survey {
 impl Survey {
     /// Runs `subject` unfaulted a few times. If it fails or varies, that is a usage error.
     pub fn take(subject: Subject, options: Options, jobs: usize) -> Result<Survey, RunError> {
-        let seed = crate::run::job::seed(&subject.scenario, &options)?;
+        let seed = crate::supervisor::job::seed(&subject.scenario, &options)?;
         let mut survey = Survey {
             subject,
             options: Options { seed: Some(seed), ..options },
@@ -139,7 +140,7 @@ impl Survey {
             plain.into_iter().chain([seen(&second)]).find(|theirs| *theirs != ours)
         {
             let calls = ours.symmetric_difference(&theirs).map(|(_, call)| call.to_string());
-            let why = format!("only one of two runs called {}", words::some_of(calls, 5));
+            let why = format!("only one of two runs called {}", text::some_of(calls, 5));
             return Err(self.refusal("varies from run to run", &why));
         }
         self.usual = first;
@@ -159,7 +160,7 @@ impl Survey {
     }
 
     fn refusal(&self, what: &str, details: &str) -> RunError {
-        let title = words::cut(&self.subject.title, 200);
+        let title = text::cut(&self.subject.title, 200);
         RunError::Usage(format!("`{title}` {what}, so it cannot be explored:\n{details}"))
     }
 
@@ -173,7 +174,7 @@ impl Survey {
             ));
         }
         (usual != left).then(|| {
-            format!("one run left {}, and another {left}", words::count(usual as u64, "object"))
+            format!("one run left {}, and another {left}", text::count(usual as u64, "object"))
         })
     }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use super::explain::{Account, Paints};
-use super::{style, words};
+use super::style;
 use crate::outcome::Failure;
 use crate::{Outcome, text};
 
@@ -118,7 +118,7 @@ impl Record {
     pub(super) fn reason(&self) -> String {
         let failure = self.outcome.failures.first().map(headline);
         let reason = self.error.as_ref().or(failure.as_ref()).or(self.outcome.skipped.as_ref());
-        words::cut(&text::line(reason.map_or("", String::as_str)), 300)
+        text::cut(&text::line(reason.map_or("", String::as_str)), 300)
     }
 }
 

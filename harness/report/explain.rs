@@ -1,6 +1,5 @@
 //! The account of a failure that every format gives.
 
-use super::words;
 use crate::outcome::{Call, Failure};
 use crate::{Outcome, text};
 
@@ -24,7 +23,7 @@ pub fn describe(outcome: &Outcome) -> String {
 
 /// A call with its time and caller, and the fault that fired on it.
 pub(super) fn call_line(call: &Call) -> String {
-    text::line(format!("{:.4}s {}", call.time.as_secs_f64(), words::call(call)))
+    text::line(format!("{:.4}s {}", call.time.as_secs_f64(), call.in_full()))
 }
 
 /// The end of a program's output, as safe lines.
@@ -80,7 +79,7 @@ impl Account {
     }
 
     pub fn prose(&mut self, label: &str, prose: &str) {
-        let show = |line| words::cut(&text::block(line), LINE_WIDTH);
+        let show = |line| text::cut(&text::block(line), LINE_WIDTH);
         let mut lines = prose.trim_end().split('\n');
         let mut shown: Vec<_> = lines.by_ref().take(ACTUAL_LINES).map(show).collect();
         shown.extend(lines.next().map(|_| "...".into()));
@@ -96,7 +95,7 @@ impl Account {
             self.failure(failure, step_is_new.then_some(outcome));
         }
         if let more @ 1.. = outcome.failures.len().saturating_sub(FAILURES_SHOWN) {
-            self.field("and", [words::count(more as u64, "more failure")]);
+            self.field("and", [text::count(more as u64, "more failure")]);
         }
     }
 

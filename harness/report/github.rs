@@ -1,25 +1,8 @@
-//! GitHub Actions: annotations, and keeping users' text from being taken for workflow commands.
+//! GitHub Actions: annotations.
 
 use std::path::Path;
 
 use crate::text;
-
-/// Whether this process runs in a GitHub Actions job.
-pub fn is_active() -> bool {
-    std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| !value.is_empty() && value != "false")
-}
-
-/// In a job, breaks up the two forms that the runner obeys: `::` first on a line, `##[` anywhere.
-pub fn defuse(lines: String) -> String {
-    if !is_active() {
-        return lines;
-    }
-    let defuse_line = |line: &str| {
-        let guard = if line.trim_start().starts_with("::") { "\\" } else { "" };
-        format!("{guard}{}", line.replace("##[", "##\\["))
-    };
-    lines.split_inclusive('\n').map(defuse_line).collect()
-}
 
 /// The workflow command that marks a line of a file, or the whole file, as wrong.
 pub fn annotation(file: &str, line: Option<u32>, title: &str, message: &str) -> String {

@@ -6,7 +6,7 @@ use askama::Template;
 
 use super::events::Budget;
 use super::timeline::Timeline;
-use super::{Event, Record, Reporter, Status, Summary, explain, words};
+use super::{Event, Record, Reporter, Status, Summary, explain};
 use crate::{Outcome, text};
 
 /// For failures, and again for the rest: how many cases are listed, and how much markup their
@@ -87,7 +87,7 @@ impl Group {
             calls: calls.map(|call| (explain::call_line(call), call.fault.is_some())).collect(),
         };
         self.entries.push(Entry {
-            title: words::cut(&record.case.title(), 300),
+            title: text::cut(&record.case.title(), 300),
             file: text::line(&record.case.file),
             status,
             seconds: outcome.duration.as_secs_f64(),

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anstyle::Style;
 
 use super::style::{BAD, DIM, GOOD, NOTABLE};
-use super::{Event, Record, Reporter, Status, Summary, github, words};
+use super::{Event, Record, Reporter, Status, Summary};
 use crate::text;
 
 /// How many failed cases are named again at the end.
@@ -75,13 +75,13 @@ impl<W: Write + Send> Reporter for Human<W> {
         let lines = match event {
             Event::Started { runs, jobs } => {
                 let pace = if jobs > 1 { format!(", {jobs} at a time") } else { String::new() };
-                labelled(GOOD, "Running", &(words::count(runs, "scenario") + &pace))
+                labelled(GOOD, "Running", &(text::count(runs, "scenario") + &pace))
             }
             Event::Finished(record) => self.finished(record),
             Event::Ended(summary) => self.ended(summary),
             Event::Notice(_) | Event::Running(_) => return Ok(()),
         };
-        self.out.write_all(github::defuse(lines).as_bytes())?;
+        self.out.write_all(text::defuse(lines).as_bytes())?;
         self.out.flush()
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::events::Budget;
-use super::{Event, Record, Reporter, Status, Summary, words};
+use super::{Event, Record, Reporter, Status, Summary};
 use crate::text;
 
 /// Past this much text, a failure keeps only its one-line message.
@@ -61,7 +61,7 @@ impl<W: Write> Junit<W> {
                 _ => TestCaseStatus::skipped(),
             };
             status.set_message(format!("the suite stopped early: {summary}"));
-            let name = format!("{} not run", words::count(summary.not_run, "scenario"));
+            let name = format!("{} not run", text::count(summary.not_run, "scenario"));
             suite.add_test_case(TestCase::new(name, status));
         }
         let began = humantime::format_rfc3339_seconds(SystemTime::now() - summary.duration);

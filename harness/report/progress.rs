@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{Case, Event, Reporter, words};
+use super::{Case, Event, Reporter};
+use crate::text;
 
 /// A bar on standard error, after `label`. The caller sets its length.
 pub fn progress_bar(label: &'static str) -> ProgressBar {
@@ -49,7 +50,7 @@ impl Reporter for Progress {
                 return self.inner.report(event);
             }
         }
-        self.bar.set_message(words::some_of(self.running.iter().map(Case::title), 4));
+        self.bar.set_message(text::some_of(self.running.iter().map(Case::title), 4));
         self.bar.suspend(|| self.inner.report(event))
     }
 }

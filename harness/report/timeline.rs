@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{explain, words};
+use super::explain;
 use crate::outcome::{Call, Object};
 use crate::{Outcome, text};
 
@@ -119,7 +119,7 @@ impl Timeline {
         let axis = Axis(end.as_secs_f64().max(1e-4));
 
         let steps = outcome.steps.iter().take(STEP_LANES).map(|step| Lane {
-            label: words::cut(&format!("step {}", text::line(&step.id)), LABEL_WIDTH),
+            label: text::cut(&format!("step {}", text::line(&step.id)), LABEL_WIDTH),
             tip: format!("step {}: {}", text::line(&step.id), step.ending),
             is_step: true,
             y: 0,
@@ -157,7 +157,7 @@ fn process_lanes(calls: &[Call], axis: Axis) -> Vec<Lane> {
     let own_lane = |calls: &Vec<&Call>| {
         // The last name is the one after any exec.
         let last = calls[calls.len() - 1];
-        let exe = words::cut(&text::line(&last.exe), LABEL_WIDTH - 8);
+        let exe = text::cut(&text::line(&last.exe), LABEL_WIDTH - 8);
         lane(format!("{exe}[{}]", last.pid), calls, axis)
     };
     let mut lanes: Vec<_> = processes.iter().map(own_lane).collect();
@@ -179,12 +179,12 @@ fn lane(label: String, calls: &[&Call], axis: Axis) -> Lane {
     }
     let mark = |((kind, x), (first, count)): ((Kind, u32), (&Call, u64))| {
         let more = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
-        Mark { x, kind, tip: words::cut(&explain::call_line(first), 200) + &more }
+        Mark { x, kind, tip: text::cut(&explain::call_line(first), 200) + &more }
     };
     let marks: Vec<_> = spots.into_iter().map(mark).collect();
     Lane {
         label,
-        tip: words::count(calls.len() as u64, "call"),
+        tip: text::count(calls.len() as u64, "call"),
         is_step: false,
         y: 0,
         from: marks.iter().map(|mark| mark.x).min().unwrap_or(LEFT),

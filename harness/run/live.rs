@@ -16,8 +16,8 @@ use rustix::fs::{FlockOperation, flock};
 use shmfault_engine::plan::{Head, MAGIC, MAX_FAULTS, Plan, Rule, Span};
 use shmfault_engine::region::{Live, RUN_VARIABLE, Region, Tally};
 
-use super::folder;
-use crate::kernel::process::Status;
+use crate::os::process::Status;
+use crate::supervisor::folder;
 use crate::text;
 
 /// No id, title or words are longer.
@@ -39,15 +39,10 @@ pub struct LiveFault {
     pub id: String,
     pub words: String,
     pub enabled: bool,
+    /// False for what is built into the run's machine before it starts.
+    pub is_switchable: bool,
     pub matched: u64,
     pub fired: u64,
-}
-
-impl LiveFault {
-    /// `limit` and `mount` are built into the run's machine before it starts.
-    pub fn is_switchable(&self) -> bool {
-        !matches!(self.words.split(' ').next(), Some("limit" | "mount"))
-    }
 }
 
 impl LiveRun {
@@ -82,8 +77,8 @@ impl LiveRun {
 
     /// Whether `pid` is the run's supervisor, or the process that started the run.
     pub fn answers_to(&self, pid: i32) -> bool {
-        let parent = || Status::of(self.supervisor)?.numbers("PPid", 10).next();
-        pid == self.supervisor || parent() == Some(pid as u64)
+        let parent = || Status::of(self.supervisor)?.id("PPid");
+        pid == self.supervisor || parent() == Some(pid)
     }
 
     pub fn faults(&self) -> io::Result<Vec<LiveFault>> {
@@ -101,6 +96,7 @@ impl LiveRun {
             id: read_text(&self.file, rule.id)?,
             words: read_text(&self.file, rule.words)?,
             enabled,
+            is_switchable: rule.is_switchable != 0,
             matched: tally.selected(&rule, fired),
             fired,
         })

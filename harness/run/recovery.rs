@@ -8,9 +8,11 @@ use std::time::{Duration, Instant};
 use rustix::fs::{FlockOperation, flock};
 use shmfault_engine::region::RUN_VARIABLE;
 
-use super::folder;
-use crate::kernel::{maps, process};
-use crate::machine::ledger::Ledger;
+use crate::os::log::debug;
+use crate::os::{maps, process};
+use crate::space::Space;
+use crate::space::shared::Ledger;
+use crate::supervisor::folder;
 
 /// How long a process may take to die before the rest is cleaned up regardless.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -25,13 +27,14 @@ pub fn after(path: &Path, locking: FlockOperation) {
     let Some(_lock) = File::open(path).ok().filter(|lock| flock(lock, locking).is_ok()) else {
         return;
     };
+    debug!("cleans up after the dead run in {}", path.display());
     let deadline = Instant::now() + PATIENCE;
     while kill_members(path) && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(1));
     }
     if let Some(mut ledger) = Ledger::recover(&path.join(folder::LEDGER)) {
-        ledger.close();
-        ledger.remove_all();
+        let leftovers = ledger.close();
+        ledger.clean_up(&leftovers);
     }
     let _ = folder::remove_all(path);
 }

@@ -1,4 +1,4 @@
-//! Forks the supervisor and waits for its report, passing signals on meanwhile.
+//! Starts the supervisor and waits for its report, passing signals on meanwhile.
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
@@ -7,11 +7,14 @@ use libc::*;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::FlockOperation;
 
-use super::job::Job;
-use super::{Report, RunError, recovery};
-use crate::kernel::check;
-use crate::kernel::signals::{SignalFd, Signals};
-use crate::{supervisor, vocabulary};
+use super::witness::Witness;
+use super::{fresh, recovery};
+use crate::os::check;
+use crate::os::signals::{SignalFd, Signals};
+use crate::outcome::RunError;
+use crate::supervisor::job::Job;
+use crate::supervisor::{self, Report, SENT_TO_GROUP};
+use crate::vocabulary;
 
 /// Signals that concern this process itself. It stops and continues with its command, as they share
 /// a process group.
@@ -21,20 +24,30 @@ const OWN: &[i32] =
 pub fn supervise(job: &Job) -> Result<Report, RunError> {
     let (mut ours, theirs) = UnixStream::pair().map_err(RunError::cannot("start a supervisor"))?;
     let mask = Signals::ALL.set_blocked();
-    // SAFETY: the child takes no lock that another thread could hold but the allocator's, which libc
-    // makes safe, and never returns.
-    let forked = check(unsafe { fork() });
-    if let Ok(0) = forked {
-        drop(ours);
-        supervisor::main(job, theirs, mask);
-    }
-    drop(theirs);
+    let options = &job.options;
+    // It has to stand in the group before the command does.
+    let witness = options.transparent.then(Witness::start);
+    let may_fork = options.may_fork || options.transparent || options.trace.is_some();
+    let started = if may_fork || !fresh::is_possible() {
+        // SAFETY: the child takes no lock that another thread could hold but the allocator's, which libc
+        // makes safe, and never returns.
+        let forked = check(unsafe { fork() });
+        if let Ok(0) = forked {
+            drop(ours);
+            supervisor::main(job, theirs, mask);
+        }
+        drop(theirs);
+        forked
+    } else {
+        fresh::start(job, &mut ours, theirs)
+    };
     let mut bytes = Vec::new();
-    let received = forked.and_then(|pid| {
-        if job.options.transparent {
+    let mut from_outside = Vec::new();
+    let received = started.and_then(|pid| {
+        if let Some(witness) = witness {
             let passed = Signals::ALL.without(OWN);
             Signals(mask.0 | passed.0).set_blocked();
-            pass_signals(&mut ours, SignalFd::new(passed)?);
+            from_outside = pass_signals(&mut ours, SignalFd::new(passed)?, witness);
         } else {
             mask.set_blocked();
         }
@@ -42,7 +55,10 @@ pub fn supervise(job: &Job) -> Result<Report, RunError> {
         let _ = ours.read_to_end(&mut bytes);
         Ok(wait_for(pid))
     });
-    let report = postcard::from_bytes(&bytes);
+    let mut report = postcard::from_bytes(&bytes);
+    if let Ok(Report { result: Some(Ok(outcome)), .. }) = &mut report {
+        outcome.signals_from_outside = from_outside;
+    }
     if report.is_err() {
         recovery::after(&job.folder.path, FlockOperation::LockExclusive);
     }
@@ -61,22 +77,31 @@ pub fn supervise(job: &Job) -> Result<Report, RunError> {
     })
 }
 
-/// Returns when the supervisor has something to say.
-fn pass_signals(supervisor: &mut UnixStream, mut signals: SignalFd) {
+/// Returns when the supervisor has something to say, with the signals that came.
+fn pass_signals(
+    supervisor: &mut UnixStream,
+    mut signals: SignalFd,
+    mut witness: Witness,
+) -> Vec<i32> {
+    let mut received = Vec::new();
+    let mut sent_to_group = Signals::default();
     loop {
         let mut watched =
             [PollFd::new(&*supervisor, PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];
         if poll(&mut watched, None).is_ok() && !watched[0].revents().is_empty() {
-            return;
+            break;
         }
         while let Some(signal) = signals.next() {
             let number = signal.ssi_signo as i32;
-            // What the terminal sends reaches the command by itself.
-            if signal.ssi_code != SI_KERNEL || !matches!(number, SIGINT | SIGQUIT | SIGWINCH) {
-                let _ = supervisor.write_all(&[number as u8]);
-            }
+            sent_to_group.0 |= witness.take().0;
+            let mark = if sent_to_group.contains(number) { SENT_TO_GROUP } else { 0 };
+            sent_to_group = sent_to_group.without(&[number]);
+            let _ = supervisor.write_all(&[number as u8 | mark]);
+            received.push(number);
         }
     }
+    received.extend(std::iter::from_fn(|| Some(signals.next()?.ssi_signo as i32)));
+    received
 }
 
 fn wait_for(pid: i32) -> i32 {

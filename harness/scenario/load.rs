@@ -52,8 +52,8 @@ impl Scenario {
         }
         let mut counts = HashMap::new();
         for fault in added.iter_mut().filter(|fault| fault.id.is_empty()) {
-            let kind = fault.effect.kind();
-            let earlier = || self.faults.iter().filter(|old| old.effect.kind() == kind).count();
+            let kind = fault.kind().name;
+            let earlier = || self.faults.iter().filter(|old| old.kind().name == kind).count();
             let count = counts.entry(kind).or_insert_with(earlier);
             while fault.id.is_empty() || chosen.contains(&fault.id) || is_old(&fault.id) {
                 *count += 1;

@@ -1,8 +1,5 @@
 //! What to run, how the machine misbehaves meanwhile, and what is expected.
 
-mod fault;
-mod glob;
-mod kind;
 mod load;
 mod pattern;
 mod profile;
@@ -16,28 +13,35 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use fault::*;
-pub use kind::{KINDS, Kind};
 pub use pattern::CallPattern;
 pub use profile::{PROFILES, Profile, check_profile, is_profile_file};
 pub(crate) use read::is_small_enough;
 pub use read::schema;
 use serde::{Deserialize, Serialize};
+pub(crate) use source::text_of;
 pub use source::{Invalid, is_toml};
-pub(crate) use source::{read_at_most, text_of};
 pub use step::*;
 
+pub use crate::faults::{Fault, Glob, KINDS, Key, Kind, Selector, Trigger};
+use crate::options::{Backend, Isolation};
+pub use crate::outcome::Place;
+
 /// A checked scenario, ready to run.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Scenario {
     pub name: String,
     pub description: Option<String>,
     pub tags: Vec<String>,
     /// The file as the user named it.
+    #[serde(skip)]
     pub file: Option<PathBuf>,
     /// Where steps start. Empty for the current folder.
+    #[serde(with = "crate::text::any_path")]
     pub folder: PathBuf,
     pub seed: Option<u64>,
+    /// These two hold where the options say `auto`.
+    pub isolation: Isolation,
+    pub backend: Backend,
     /// For each step that has none of its own.
     pub timeout: Option<Duration>,
     pub env: Vec<(OsString, OsString)>,
@@ -48,14 +52,4 @@ pub struct Scenario {
     pub steps: Vec<Step>,
     /// How many objects must be left at the end.
     pub leaks: Option<Located<RangeInclusive<u64>>>,
-}
-
-/// A line of a scenario or profile file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Place {
-    pub file: String,
-    /// From 1.
-    pub line: u32,
-    /// The line itself, cut to a readable length.
-    pub text: String,
 }

@@ -3,14 +3,15 @@
 use shmfault_engine::glob;
 use shmfault_engine::op::{Op, Ops};
 
-use super::{Glob, Key};
+use crate::faults::{Glob, Key, hex_byte};
 use crate::outcome::{Call, Object};
 use crate::vocabulary::call::{MODE_BITS, WITH_KEY, WITH_MODE, WITH_NAME, WITH_PATH, WITH_SIZE};
 use crate::vocabulary::flags::{self, Flags};
 use crate::vocabulary::{self, number, words};
 
 /// A pattern such as `open name=job.* result=EEXIST`. It displays as the user typed it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct CallPattern {
     text: String,
     op: Op,
@@ -109,6 +110,20 @@ impl std::str::FromStr for CallPattern {
     }
 }
 
+impl TryFrom<String> for CallPattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<CallPattern, String> {
+        text.parse()
+    }
+}
+
+impl From<CallPattern> for String {
+    fn from(pattern: CallPattern) -> String {
+        pattern.text
+    }
+}
+
 impl CallPattern {
     pub fn op(&self) -> Op {
         self.op
@@ -148,12 +163,11 @@ impl std::fmt::Display for CallPattern {
 
 impl Test {
     fn holds(&self, call: &Call) -> bool {
-        let system_v = match call.object {
-            Object::Segment { key, id } | Object::Semaphores { key, id } => Some((key, id)),
-            _ => None,
-        };
+        let system_v = call.object.borrowed().system_v().map(|(_, key, id)| (key, id));
         match self {
-            Test::Name(glob) => matches!(&call.object, Object::Name(name) if glob.has_name(name)),
+            Test::Name(glob) => {
+                matches!(&call.object, Object::Name(name) | Object::NamedQueue(name) if glob.has_name(name))
+            }
             Test::Path(glob) => matches!(&call.object, Object::Path(path) if glob.has(path)),
             Test::Key(Key::Any) => system_v.is_some(),
             Test::Key(Key::Is(wanted)) => system_v.is_some_and(|(key, _)| key == *wanted),
@@ -199,11 +213,6 @@ impl From<Glob> for ByteGlob {
         }
         ByteGlob { pattern, negated: glob.negated }
     }
-}
-
-/// The byte with these two hex digits.
-pub(super) fn hex_byte(high: u8, low: u8) -> Option<u8> {
-    Some((char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8)
 }
 
 impl ByteGlob {

@@ -1,11 +1,10 @@
 //! The text of a file, the way from a byte offset in it to a line, and errors at such places.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use super::{Located, Place};
+use super::Located;
+use crate::outcome::Place;
+use crate::reading::{Flaw, read_at_most, too_large};
 use crate::text;
 
 /// Why a scenario, a profile or a fault was refused.
@@ -43,18 +42,6 @@ impl std::fmt::Display for Invalid {
 }
 
 impl std::error::Error for Invalid {}
-
-/// An error at a byte offset of a [`Source`].
-pub(super) struct Flaw {
-    pub offset: usize,
-    pub message: String,
-}
-
-impl Flaw {
-    pub fn at(offset: usize, message: impl Into<String>) -> Flaw {
-        Flaw { offset, message: message.into() }
-    }
-}
 
 const MAX_FILE: u64 = 4 << 20;
 
@@ -135,27 +122,4 @@ pub fn is_toml(path: &Path) -> bool {
 /// A scenario file's text, as the parser sees it.
 pub(crate) fn text_of(file: &Path) -> Result<String, Invalid> {
     Ok(Source::read(file)?.text)
-}
-
-/// Reads a regular file of at most `limit` bytes.
-pub(crate) fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    // Opening a FIFO would otherwise wait for a writer.
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    let status = file.metadata()?;
-    if !status.is_file() {
-        return Err(io::Error::other("not a regular file"));
-    }
-    if status.len() > limit {
-        return Err(too_large(limit));
-    }
-    // Files under /proc hold more than their status says.
-    let mut bytes = Vec::with_capacity(status.len() as usize + 1);
-    if file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        return Err(too_large(limit));
-    }
-    Ok(bytes)
-}
-
-fn too_large(limit: u64) -> io::Error {
-    io::Error::other(format!("larger than the limit of {} MiB", limit >> 20))
 }

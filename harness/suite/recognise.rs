@@ -4,8 +4,8 @@ use std::path::Path;
 
 use toml::{Table, Value};
 
-use crate::report::words;
-use crate::scenario::{Invalid, Scenario, is_small_enough, read_at_most};
+use crate::reading::read_at_most;
+use crate::scenario::{Invalid, Scenario, is_small_enough};
 use crate::text;
 
 /// With one of these at its top, even misspelt, a file was meant as a scenario.
@@ -53,7 +53,7 @@ pub(super) fn is_foreign(path: &Path) -> bool {
 pub(super) fn with_advice(mut problem: Invalid, path: &Path) -> Invalid {
     let found = read(path).map(|root| parts(&root)).unwrap_or_default();
     if let Some(Part { role, heading }) = found.iter().find(|part| part.heading != part.role) {
-        let heading = text::line(words::cut(heading, 100));
+        let heading = text::line(text::cut(heading, 100));
         problem.message += &format!("; write each {role} as [[{role}]], not under `{heading}`");
     }
     problem

@@ -65,7 +65,7 @@ impl Suite {
         plan.notices.iter().for_each(|notice| stream.send(Event::Notice(notice)));
 
         let stream = Mutex::new(stream);
-        let lock = || crate::kernel::thread::lock(&stream);
+        let lock = || crate::os::thread::lock(&stream);
         let round = |repeat| self.entries.iter().map(move |entry| (entry, repeat));
         pool::run((1..=plan.repeat).flat_map(round), jobs, |(entry, repeat)| {
             let case = Case {

@@ -1,11 +1,16 @@
 //! The supervisor: one process per run, inside the run's namespaces. It starts and reaps the steps,
 //! answers the back ends, judges, and cleans up, also when the harness has been killed.
 
-pub mod desk;
+mod desk;
+pub mod folder;
+pub mod job;
 mod plan;
+mod processes;
+mod recorder;
 mod region;
-mod sandbox;
-pub mod steps;
+mod sites;
+mod steps;
+mod tracer;
 mod tree;
 
 use std::fs::{self, File};
@@ -13,35 +18,52 @@ use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustix::fs::{FlockOperation, flock};
 use rustix::process::{Resource, Rlimit};
 use shmfault_engine::call::SHM_FOLDER;
-use shmfault_engine::op::{Family, Op, Ops};
+use shmfault_engine::op::{Ops, Traits};
+use shmfault_engine::region::Tally;
 
 use self::desk::{Desk, SharedDesk};
+use self::job::Job;
+use self::processes::Processes;
+use self::recorder::Recorder;
 use self::region::SharedRegion;
-use self::sandbox::Sandbox;
 use self::steps::{Inheritance, Steps};
+use self::tracer::Tracer;
+pub use self::tree::SENT_TO_GROUP;
 use self::tree::Tree;
-use crate::kernel::signals::Signals;
-use crate::kernel::thread;
-use crate::machine::Machine;
-use crate::machine::faults::Faults;
-use crate::machine::ledger::Ledger;
-use crate::run::job::Job;
-use crate::run::{Report, RunError, folder, interrupt};
-use crate::{Isolation, Outcome, verdict};
+use crate::faults::machine::{Machine, Simulation, Tallies};
+use crate::judge::{self, Counted, Observed};
+use crate::options::Isolation;
+use crate::os::log::debug;
+use crate::os::signals::Signals;
+use crate::os::{interrupt, thread};
+use crate::outcome::{Outcome, RunError};
+use crate::space::Space;
+use crate::space::private::{Namespaces, Private, Setup};
+use crate::space::shared::{Ledger, Sweep};
+
+/// What a supervisor sends back.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Report {
+    /// Why it got no namespaces, if it tried.
+    pub refusal: Option<String>,
+    /// `None` if the refusal ended the attempt.
+    pub result: Option<Result<Outcome, RunError>>,
+}
 
 const USUAL_SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/usual.so"));
-/// Also hooks the clocks, `read` and `write`, which other runs should not pay for.
+/// Also hooks the clocks and `write`, which other runs should not pay for.
 const FREQUENT_SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/frequent.so"));
 
-/// Runs in the child of a fork, with all signals blocked. `mask` is what the harness had blocked.
+/// Runs in a process of its own, with all signals blocked. `mask` is what the harness had blocked.
 pub fn main(job: &Job, mut harness: UnixStream, mask: Signals) -> ! {
     // SAFETY: this function never returns, so what it was lent is never dropped.
-    let job: &'static Job<'static> = unsafe { &*(job as *const Job).cast() };
+    let job: &'static Job = unsafe { &*(job as *const Job) };
     thread::exit_on_panic(|| {
         let inheritance = detach(job, &harness, mask);
         let report = attempt(job, &harness, inheritance);
@@ -116,21 +138,32 @@ fn close_all_but(mut kept: Vec<i32>) {
 }
 
 fn attempt(job: &'static Job, harness: &UnixStream, inheritance: Inheritance) -> Report {
-    let (sandbox, refusal) = match (job.isolation != Isolation::None).then(|| Sandbox::enter(job)) {
-        None => (Sandbox::NONE, None),
-        Some(Ok(sandbox)) => (sandbox, None),
-        Some(Err(refusal)) if refusal.changed_nothing && job.isolation == Isolation::Auto => {
-            (Sandbox::NONE, Some(refusal.reason))
+    let mut private = None;
+    let mut refusal = None;
+    if job.isolation != Isolation::None {
+        let mut setup = Setup::default();
+        job.scenario.faults.iter().for_each(|fault| fault.effect().set_up(&mut setup));
+        let space = Private::beside_the_machine(job.work.clone());
+        match Namespaces::enter(&setup, &job.work, job.namespaces_are_proven) {
+            Ok(namespaces) => private = Some((space, namespaces)),
+            Err(why) if why.changed_nothing && job.isolation == Isolation::Auto => {
+                refusal = Some(why.reason)
+            }
+            Err(why) => return Report { refusal: Some(why.reason), result: None },
         }
-        Some(Err(refusal)) => return Report { refusal: Some(refusal.reason), result: None },
-    };
+    }
+    debug!(
+        "namespaces: {}, refusal: {refusal:?}, folder: {}",
+        private.is_some(),
+        job.folder.path.display()
+    );
     let in_folder = || {
         let mut tree = Tree::new(harness).map_err(RunError::cannot("watch the run's processes"))?;
-        let _turn = (!sandbox.is_isolated && !job.options.transparent)
+        let _turn = (private.is_none() && !job.options.transparent)
             .then(|| take_turn(&mut tree))
             .transpose()?;
         let _lock = job.folder.create()?;
-        let result = supervise(job, &sandbox, tree, inheritance);
+        let result = supervise(job, private, tree, inheritance);
         let removed = folder::remove_all(&job.folder.path)
             .map_err(RunError::cannot(format!("remove {}", job.folder.path.display())));
         result.and_then(|outcome| removed.map(|()| outcome))
@@ -152,58 +185,106 @@ fn take_turn(tree: &mut Tree) -> Result<Option<File>, RunError> {
 
 fn supervise(
     job: &'static Job,
-    sandbox: &Sandbox,
-    tree: Tree,
+    private: Option<(Private, Namespaces)>,
+    mut tree: Tree,
     inheritance: Inheritance,
 ) -> Result<Outcome, RunError> {
-    let compiled = plan::compile(job, sandbox)?;
+    let sweep = if job.options.transparent { Sweep::UnusedIpcObjects } else { Sweep::Everything };
+    let (space, namespaces): (Box<dyn Space>, _) = match private {
+        Some((space, namespaces)) => (Box::new(space), Some(namespaces)),
+        None => (Box::new(Ledger::new(sweep, job.work.clone(), job.folder.ledger())), None),
+    };
+    let is_enforced = namespaces.as_ref().is_some_and(|it| it.is_enforcing);
+    let compiled = plan::compile(job, namespaces.is_some(), is_enforced)?;
     let plan = compiled.plan;
-    let region =
-        SharedRegion::create(job, &compiled).map_err(|error| job.folder.unusable(error))?;
-    let is_frequent = !plan
-        .head
-        .watched
-        .intersection(Ops::family(Family::Cpu).union(Ops::of(&[Op::Write])))
-        .is_empty();
-    write_shim(job, if is_frequent { FREQUENT_SHIM } else { USUAL_SHIM })
-        .map_err(|error| job.folder.unusable(error))?;
+    debug!("{} rules, {:?}", compiled.rule_count, plan.head.features);
+    let unusable = |error| job.folder.unusable(error);
+    let region = SharedRegion::create(job, &compiled).map_err(unusable)?;
+    let is_frequent = plan.head.watched.overlaps(Ops::with(Traits::FREQUENT));
+    write_shim(job, if is_frequent { FREQUENT_SHIM } else { USUAL_SHIM }).map_err(unusable)?;
     if !job.options.transparent {
-        create_scratch(job).map_err(|error| job.folder.unusable(error))?;
+        create_scratch(job).map_err(unusable)?;
     }
 
-    let faults = Faults::new(&job.scenario.faults, plan, region.live);
-    let ledger = Ledger::new(sandbox.is_isolated, job.work.clone(), job.folder.ledger());
-    let machine = Machine::new(
-        faults,
-        ledger,
-        sandbox.is_enforcing,
-        job.options.fault_existing,
-        job.folder.text_prefix(),
-    );
-    let desk = SharedDesk::new(Desk::new(job, machine, compiled.for_seccomp));
+    let faults = Tallies::new(&job.scenario.faults, plan, region.live);
+    let machine = Machine::new(faults, space, is_enforced, job.options.fault_existing);
+    let mut simulation = Simulation::new(machine, job.folder.text_prefix());
+    simulation.before_step(0);
+    let desk = SharedDesk::new(simulation, Recorder::new(job), Processes::new(&job.scenario));
+    let traps = compiled.traps;
+    tree.tracer = Some(Tracer::new(desk, Box::new(move || compiled.for_tracer(job)), traps));
 
     let mut steps = Steps::new(job, desk, tree, inheritance);
-    desk.lock().machine.plant_before(0);
-    let ran = sandbox.finish(job).and_then(|()| steps.run());
-    let mut outcome = steps.finish();
+    let is_ready = namespaces.as_ref().map_or(Ok(()), Namespaces::finish);
+    let ran =
+        is_ready.map_err(RunError::cannot("make /dev/shm read-only")).and_then(|()| steps.run());
+    let outcome = steps.finish();
 
-    let mut desk = desk.lock();
+    // It stays locked, so that no late message can touch the folder while it is being removed.
+    let desk = &mut **Box::leak(Box::new(desk.lock()));
     desk.drain();
-    desk.machine.ledger.close();
-    let judged = ran.and_then(|completed| {
-        let outcome = outcome.as_mut().map_err(|error| error.clone())?;
-        region.verify(&desk.machine.faults)?;
-        verdict::conclude(job, &mut desk, completed, outcome)
-    });
-    desk.machine.release();
-    let stuck = desk.machine.ledger.remove_all();
-    // Left locked, so that no late message can touch the folder while it is being removed.
-    std::mem::forget(desk);
-    if let Some((leftover, error)) = stuck.first() {
-        return Err(RunError::cannot(format!("remove {}", leftover.object))(error));
+    let (remains, clean_up) = desk.simulation.finish();
+    debug!("{} leftovers, {} in use", remains.leftovers.len(), clean_up.in_use.len());
+    if let Some((object, error)) = clean_up.stuck {
+        return Err(RunError::cannot(format!("remove {object}"))(error));
     }
-    judged?;
-    Ok(Outcome { name: job.scenario.name.clone(), isolated: sandbox.is_isolated, ..outcome? })
+    let completed = ran?;
+    let mut outcome = Outcome {
+        name: job.scenario.name.clone(),
+        isolated: namespaces.is_some(),
+        leftovers: remains.leftovers,
+        clobbered: remains.clobbered,
+        crashes: std::mem::take(&mut desk.processes.crashes),
+        sites: desk.recorder.sites.take(),
+        ..outcome?
+    };
+    region.verify(&desk.simulation.machine.faults)?;
+    if let Some(trouble) = desk.simulation.machine.trouble.take() {
+        return Err(RunError::Tool(trouble));
+    }
+    let in_use = clean_up.in_use.iter().filter_map(crate::space::object::describe).collect();
+    judge::conclude(&job.scenario, &observe(job, desk, completed, in_use), &mut outcome);
+    (outcome.calls, outcome.call_count) = desk.recorder.journal.take_kept();
+    Ok(outcome)
+}
+
+fn observe<'a>(
+    job: &Job,
+    desk: &'a mut Desk,
+    completed: bool,
+    in_use: Vec<crate::outcome::Leftover>,
+) -> Observed<'a> {
+    let Machine { faults, spared, .. } = &desk.simulation.machine;
+    let count = |index: usize| {
+        let tally = &faults.live.tallies[index];
+        let rule = faults.rule(index);
+        // A firing that nobody witnessed is that of a process that died before the fault took effect.
+        let fired = if faults.witnessed[index] { tally.fired.load(Relaxed) } else { 0 };
+        Counted {
+            fired,
+            matched: tally.selected(rule, fired),
+            is_enabled: tally.is_enabled(),
+            was_never_enabled: tally.disabled.load(Relaxed) == Tally::OFF_FROM_THE_START,
+            spared: spared
+                .iter()
+                .find(|it| faults.plan.selects_object(rule, it.borrowed()))
+                .cloned(),
+        }
+    };
+    Observed {
+        completed,
+        is_wrapped_command: job.options.transparent,
+        backend: job.options.backend,
+        seed: job.seed,
+        drew_from_seed: faults.drew,
+        faults: (0..faults.all.len()).map(count).collect(),
+        escapes: desk.processes.take_escapes(),
+        traced_program: desk.processes.traced_program.take(),
+        spared: spared.iter().cloned().collect(),
+        hidden: desk.recorder.hidden.iter().cloned().collect(),
+        in_use,
+        journal: &desk.recorder.journal,
+    }
 }
 
 fn write_shim(job: &Job, shim: &[u8]) -> std::io::Result<()> {

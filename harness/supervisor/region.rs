@@ -15,11 +15,12 @@ use shmfault_engine::region::{Live, Region, Tally};
 use shmfault_engine::trigger::draw;
 use shmfault_shim::sys;
 
+use super::folder;
+use super::job::Job;
 use super::plan::Compiled;
-use crate::kernel::process;
-use crate::machine::faults::Faults;
-use crate::run::job::Job;
-use crate::run::{RunError, folder};
+use crate::faults::machine::Tallies;
+use crate::os::process;
+use crate::outcome::RunError;
 
 pub struct SharedRegion {
     pub live: &'static Live,
@@ -39,7 +40,7 @@ fn seal(plan: &Plan, index: usize) -> u64 {
     draw(plan.head.started, index as u64, 0) | 1
 }
 
-pub fn is_mailbox_sealed(faults: &Faults) -> bool {
+pub fn is_mailbox_sealed(faults: &Tallies) -> bool {
     faults.live.mailbox.seal.load(Relaxed) == seal(faults.plan, usize::MAX)
 }
 
@@ -82,6 +83,19 @@ impl SharedRegion {
         let (plan, file) = (compiled.plan, File::create_new(job.folder.region())?);
         file.set_permissions(folder::writable_mode())?;
         file.set_len(size_of::<Region>() as u64)?;
+        // A page that first needs room when a target touches it would be a SIGBUS on a full disk.
+        let live_start = offset_of!(Region, live) as u64;
+        let in_use = offset_of!(Live, tallies) + job.scenario.faults.len() * size_of::<Tally>();
+        if rustix::fs::fallocate(
+            &file,
+            rustix::fs::FallocateFlags::empty(),
+            live_start,
+            in_use as u64,
+        )
+        .is_err()
+        {
+            file.write_all_at(&vec![0; in_use], live_start)?;
+        }
         let part = |start, len| start..start + len;
         let parts = [
             0..offset_of!(Plan, order)
@@ -127,7 +141,7 @@ impl SharedRegion {
     }
 
     /// Counts from a damaged region prove nothing, so such a run gets no verdict.
-    pub fn verify(&self, faults: &Faults) -> Result<(), RunError> {
+    pub fn verify(&self, faults: &Tallies) -> Result<(), RunError> {
         let is_as_written = |part: &Range<usize>| {
             let mut now = vec![0; part.len()];
             self.file.read_exact_at(&mut now, part.start as u64).is_ok()

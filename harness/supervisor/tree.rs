@@ -5,24 +5,37 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::kernel::process::{self, Descendant};
-use crate::kernel::signals::{self, SignalFd, Signals};
-use crate::outcome::Ending;
-use crate::run::{RunError, interrupt};
+use super::tracer::Tracer;
+use crate::os::interrupt;
+use crate::os::process::{self, Descendant};
+use crate::os::ptrace::{self, Change, Thread};
+use crate::os::signals::{self, SignalFd, Signals};
+use crate::outcome::{Ending, RunError};
+
+/// Added to a signal that the harness passes on, if its whole process group has got it.
+pub const SENT_TO_GROUP: u8 = 0x80;
+/// A traced thread's next stop is often this near, and sleeping until then would double its cost.
+const SPIN: Duration = Duration::from_micros(50);
+/// How long traced threads are served before pipes and timeouts have their turn.
+const TURN: Duration = Duration::from_millis(2);
 
 pub struct Tree<'a> {
     harness: &'a UnixStream,
     harness_pid: i32,
     has_stopped_harness: bool,
     child_signals: SignalFd,
-    /// The children that have been reaped, for the caller to take.
+    /// Whether [`Tree::reap`] has left work undone.
+    is_behind: bool,
+    /// Only this thread can wait for what it traces, so the tracer works from here.
+    pub tracer: Option<Tracer>,
+    /// The processes that have been reaped, for the caller to take.
     pub ended: Vec<Ended>,
     /// The signals that the harness has passed on, for the caller to take.
-    pub passed_signals: Vec<i32>,
+    pub passed_signals: Vec<u8>,
 }
 
 pub struct Ended {
@@ -30,6 +43,9 @@ pub struct Ended {
     pub ending: Ending,
     /// See `StepOutcome::segfaulted`.
     pub segfaulted: bool,
+    /// Of one that died of a signal: its process group and its name.
+    pub group: i32,
+    pub name: Vec<u8>,
 }
 
 /// What [`Tree::kill`] did.
@@ -48,6 +64,8 @@ impl<'a> Tree<'a> {
             harness_pid: std::os::unix::process::parent_id() as i32,
             has_stopped_harness: false,
             child_signals,
+            is_behind: false,
+            tracer: None,
             ended: Vec::new(),
             passed_signals: Vec::new(),
         })
@@ -60,6 +78,9 @@ impl<'a> Tree<'a> {
         pipes: &[BorrowedFd],
         limit: Option<Duration>,
     ) -> Result<Vec<bool>, RunError> {
+        let delay = self.tracer.as_mut().and_then(Tracer::end_delays);
+        let limit =
+            limit.into_iter().chain(delay).chain(self.is_behind.then_some(Duration::ZERO)).min();
         let own = [self.harness.as_fd(), self.child_signals.as_fd()]
             .into_iter()
             .chain(interrupt::alarm());
@@ -84,42 +105,60 @@ impl<'a> Tree<'a> {
                 .ok()
                 .filter(|count| *count > 0)
                 .ok_or(RunError::Interrupted)?;
-            self.passed_signals.extend(signals[..count].iter().map(|signal| i32::from(*signal)));
+            self.passed_signals.extend(&signals[..count]);
         }
-        if own[1] {
+        if own[1] || self.is_behind {
             self.reap();
         }
         Ok(ready)
     }
 
-    /// Whether any child is left.
+    /// Takes in ends, and serves the traced threads. Says whether any child is left.
     pub fn reap(&mut self) -> bool {
         while self.child_signals.next().is_some() {}
+        self.tracer.iter_mut().for_each(Tracer::serve_requests);
+        let began = Instant::now();
+        let mut last_stop = None;
         loop {
-            // SAFETY: the pointer is valid, and the kernel fills in these fields or leaves them zero.
-            let (waited, code, pid, status) = unsafe {
-                let mut child: libc::siginfo_t = std::mem::zeroed();
-                let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
-                let waited = libc::waitid(libc::P_ALL, 0, &mut child, flags);
-                (waited, child.si_code, child.si_pid(), child.si_status())
-            };
-            if pid == 0 {
-                return waited == 0;
+            self.is_behind = began.elapsed() > TURN;
+            if self.is_behind {
+                return true;
             }
-            let (ending, segfaulted) = match code {
-                libc::CLD_EXITED => (
-                    Some(Ending::Exited(status)),
-                    status != 0 && signals::is_handling_segfault(pid),
-                ),
-                libc::CLD_KILLED | libc::CLD_DUMPED => {
-                    (Some(Ending::Signalled(status)), status == libc::SIGSEGV)
+            match ptrace::peek(None, false) {
+                Err(_) => return false,
+                Ok(None) if last_stop.is_some_and(|at: Instant| at.elapsed() < SPIN) => {
+                    std::thread::yield_now();
                 }
-                _ => (None, false),
-            };
-            self.ended.extend(ending.map(|ending| Ended { pid, ending, segfaulted }));
-            // SAFETY: it takes plain numbers, and no status is asked for.
-            unsafe { libc::waitpid(pid, std::ptr::null_mut(), libc::WNOHANG | libc::__WALL) };
+                Ok(None) => return true,
+                Ok(Some((thread, Change::Stopped(stop)))) => {
+                    self.tracer.iter_mut().for_each(|tracer| tracer.on_stop(thread, stop));
+                    last_stop = Some(Instant::now());
+                }
+                Ok(Some((thread, Change::Exited(status)))) => {
+                    self.bury(thread, Ending::Exited(status))
+                }
+                Ok(Some((thread, Change::Killed(signal)))) => {
+                    self.bury(thread, Ending::Signalled(signal))
+                }
+            }
         }
+    }
+
+    fn bury(&mut self, thread: Thread, ending: Ending) {
+        let pid = thread.0;
+        if !self.tracer.as_mut().is_some_and(|tracer| tracer.forget(thread)) {
+            let mut ended = Ended { pid, ending, segfaulted: false, group: 0, name: Vec::new() };
+            if let Ending::Signalled(signal) = ending {
+                ended.segfaulted = signal == libc::SIGSEGV;
+                ended.group = process::group(pid);
+                ended.name = process::name(pid);
+            } else {
+                ended.segfaulted =
+                    ending != Ending::Exited(0) && signals::is_handling_segfault(pid);
+            }
+            self.ended.push(ended);
+        }
+        thread.reap();
     }
 
     /// Stops the harness when its command stops itself in a terminal's foreground, so that the shell
@@ -127,21 +166,21 @@ impl<'a> Tree<'a> {
     pub fn mirror_stop(&mut self, pid: i32, group: i32) {
         use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
         let options = WaitIdOptions::STOPPED | WaitIdOptions::CONTINUED | WaitIdOptions::NOHANG;
-        let Some(change) = Pid::from_raw(pid)
-            .map(|pid| waitid(WaitId::Pid(pid), options))
-            .filter(|change| !matches!(change, Ok(None)))
-        else {
-            return;
+        let traced = self.tracer.as_ref().and_then(|tracer| tracer.group_stop_of(pid));
+        let stop = match traced {
+            Some(stop) if stop.is_some() == self.has_stopped_harness => return,
+            Some(stop) => stop,
+            None => match Pid::from_raw(pid).map(|pid| waitid(WaitId::Pid(pid), options)) {
+                None | Some(Ok(None)) => return,
+                Some(Ok(Some(status))) => status.stopping_signal(),
+                Some(Err(_)) => None,
+            },
         };
         // SAFETY: it takes a plain number.
         let foreground = |terminal: File| unsafe { libc::tcgetpgrp(terminal.as_raw_fd()) };
         let has_terminal =
             || File::open("/dev/tty").is_ok_and(|terminal| foreground(terminal) == group);
-        let stop = change
-            .ok()
-            .flatten()
-            .and_then(|status| status.stopping_signal())
-            .filter(|_| has_terminal());
+        let stop = stop.filter(|_| has_terminal());
         if stop.is_some() || self.has_stopped_harness {
             let _ = process::signal(self.harness_pid, stop.unwrap_or(libc::SIGCONT));
         }
@@ -184,6 +223,9 @@ impl<'a> Tree<'a> {
                 } else {
                     killed.pids.insert(pid)
                 };
+            }
+            if self.is_behind {
+                continue;
             }
             let _ = poll(
                 &mut [PollFd::new(&self.child_signals, PollFlags::IN)],

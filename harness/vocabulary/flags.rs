@@ -3,7 +3,7 @@
 use libc::*;
 use shmfault_engine::call::{SHM_INFO, SHM_STAT, SHM_STAT_ANY};
 use shmfault_engine::op::Op::*;
-use shmfault_engine::op::{Op, Ops, PROT_SHIFT};
+use shmfault_engine::op::{Op, Ops, PROT_SHIFT, Traits};
 
 use super::{choose, number};
 
@@ -38,10 +38,10 @@ const ADVICE: u32 = u32::MAX;
 
 /// In the order shown. A flag that includes another comes before it.
 const FLAGS: &[&[(&str, Flags)]] = flags! {
-    [Open] 0: O_RDONLY/O_ACCMODE O_WRONLY/O_ACCMODE O_RDWR/O_ACCMODE O_CREAT O_EXCL O_TRUNC O_APPEND
+    [Open MqOpen] 0: O_RDONLY/O_ACCMODE O_WRONLY/O_ACCMODE O_RDWR/O_ACCMODE O_CREAT O_EXCL O_TRUNC O_APPEND
         O_NONBLOCK O_NOCTTY O_SYNC O_DSYNC O_DIRECT O_TMPFILE O_DIRECTORY O_NOFOLLOW O_NOATIME
         O_PATH O_CLOEXEC;
-    [Shmget Semget] 0: IPC_CREAT IPC_EXCL;
+    [Shmget Semget Msgget] 0: IPC_CREAT IPC_EXCL;
     [Shmget] 0: SHM_HUGETLB SHM_NORESERVE;
     [Shmat] 0: SHM_RDONLY SHM_RND SHM_REMAP SHM_EXEC;
     [Mmap Mprotect] PROT_SHIFT: PROT_NONE/PROTECTION PROT_READ PROT_WRITE PROT_EXEC;
@@ -56,13 +56,12 @@ const FLAGS: &[&[(&str, Flags)]] = flags! {
 };
 
 /// The calls that have flags.
-pub const WITH_FLAGS: Ops =
-    Ops::of(&[Open, Shmget, Semget, Shmat, Mmap, Mprotect, Access, Madvise]);
+const WITH_FLAGS: Ops = Ops::with(Traits::FLAGS);
 
 const SHMCTL: Ops = Ops::of(&[Shmctl]);
 const SEMCTL: Ops = Ops::of(&[Semctl]);
 /// The calls that have a command.
-pub const WITH_CMD: Ops = SHMCTL.union(SEMCTL);
+pub const WITH_CMD: Ops = Ops::with(Traits::COMMAND);
 
 /// The libc crate lacks those given by number.
 const COMMANDS: &[(&str, c_int, Ops)] = &[

@@ -116,5 +116,5 @@ pub fn unknown<'a>(what: &str, word: &str, names: impl IntoIterator<Item = &'a s
 
 /// As much of `word` as a message should repeat.
 pub(crate) fn excerpt(word: &str) -> String {
-    crate::report::words::cut(word, 100)
+    crate::text::cut(word, 100)
 }

@@ -143,3 +143,11 @@ pub(crate) fn when(word: &str) -> Result<When, String> {
         _ => Err(not(word, "a choice of calls, such as 2, 2..5, 3+ or 1+2")),
     }
 }
+
+/// How often something may happen.
+pub(crate) fn range_or_any(word: &str) -> Result<RangeInclusive<u64>, String> {
+    if word.eq_ignore_ascii_case("any") {
+        return Ok(0..=u64::MAX);
+    }
+    range(word).map_err(|why| format!("{why}, or \"any\""))
+}

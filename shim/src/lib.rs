@@ -1,7 +1,7 @@
 //! The part of shmfault that intercepts.
 //!
 //! [`preload`] is the LD_PRELOAD library. The other modules read calls and programs, and serve the
-//! seccomp back end too. All of it may run in a signal handler, in a vfork child or inside an
+//! tracer too. All of it may run in a signal handler, in a vfork child or inside an
 //! allocator, so it never allocates, takes no lock and leaves `errno` alone.
 //!
 //! The hooks are written out here and not with the redhook crate, whose `hook!` can deadlock when a

@@ -4,11 +4,11 @@ pub mod links;
 mod system_v;
 
 use libc::*;
-use shmfault_engine::call::{Args, FOLDER_NAME, Object, SHM_FOLDER};
+use shmfault_engine::call::{Args, Class, FOLDER_NAME, Object, SHM_FOLDER};
 use shmfault_engine::op::{Family, Op};
 use shmfault_engine::plan::{Features, Plan};
 
-pub use self::system_v::{segment_at, semaphores_at};
+pub use self::system_v::{queue_at, segment_at, semaphores_at};
 use crate::sys;
 use crate::text::Text;
 
@@ -88,22 +88,6 @@ impl Locator<'_> {
             (_, AT_FDCWD, None) => found.current_folder(),
             _ => found.read_link(self.link(folder)?.c_str()),
         }
-    }
-
-    /// Symbolic links to folders are followed only if `thorough`, as that costs a system call. A link
-    /// in the last part is not followed; see [`Locator::through_links`].
-    pub fn path<'t>(
-        &self,
-        folder: i32,
-        path: &[u8],
-        thorough: bool,
-        found: &'t mut Text,
-    ) -> Option<Object<'t>> {
-        if thorough {
-            return self.through_links(folder, path, false, found);
-        }
-        self.absolute(folder, path, found)?;
-        object_at(self.plan, found.bytes())
     }
 
     /// The object under /dev/shm to which `path` leads by whatever links, or else the one that it
@@ -186,7 +170,7 @@ impl Locator<'_> {
 }
 
 pub fn by_key(op: Op, key: i32) -> Object<'static> {
-    ipc_object(op, key, -1)
+    Class::of(op).object(key, -1)
 }
 
 /// The System V object with this id, or at this index. Its key is 0 if it cannot be found.
@@ -201,15 +185,8 @@ pub fn by_id(op: Op, id: i32, is_index: bool, args: &mut Args) -> Object<'static
             if op.family() == Family::Segment {
                 args.size = size as u64;
             }
-            ipc_object(op, key, found_id)
+            Class::of(op).object(key, found_id)
         }
-        _ => ipc_object(op, 0, if is_index { -1 } else { id }),
-    }
-}
-
-fn ipc_object(op: Op, key: i32, id: i32) -> Object<'static> {
-    match op.family() {
-        Family::Semaphores => Object::Semaphores { key, id },
-        _ => Object::Segment { key, id },
+        _ => Class::of(op).object(0, if is_index { -1 } else { id }),
     }
 }

@@ -8,14 +8,13 @@ use shmfault_engine::plan::{Features, Plan};
 use crate::text::Text;
 use crate::{arch, sys};
 
-/// The `prctl` option by which a process asks whether it runs under shmfault's seccomp filter. The
-/// kernel refuses it; the supervisor answers with one of the next two.
-pub const TRAP_PROBE: i32 = 0x5348_4d46;
-pub const SHIM_MAY_WORK: usize = 1;
-pub const SHIM_MUST_REST: usize = 2;
+/// The `prctl` option by which a shim that has loaded asks whether the tracer serves its process.
+/// The kernel refuses it. The tracer answers with [`SHIM_MUST_REST`], or leaves the process to the shim.
+pub const TRACER_PROBE: i32 = 0x5348_4d46;
+pub const SHIM_MUST_REST: usize = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(i32)]
+#[repr(u8)]
 pub enum Program {
     /// It loads the shim, as far as can be told.
     Dynamic,
@@ -29,11 +28,11 @@ pub enum Program {
 }
 
 impl Program {
-    pub fn from_index(index: i32) -> Program {
+    pub fn from_index(index: u8) -> Program {
         use Program::*;
         [Static, Go, Privileged, Foreign]
             .into_iter()
-            .find(|kind| *kind as i32 == index)
+            .find(|kind| *kind as u8 == index)
             .unwrap_or(Dynamic)
     }
 
@@ -51,14 +50,14 @@ impl Program {
         kind.unwrap_or(Program::Dynamic)
     }
 
-    /// Whether the run puts it under seccomp.
-    pub fn needs_trap(self, plan: &Plan) -> bool {
+    /// Whether the run has the tracer serve it.
+    pub fn needs_tracer(self, plan: &Plan) -> bool {
         let features = plan.head.features;
-        features.has(Features::ALWAYS_TRAP)
-            || self.bypasses_libc() && !features.has(Features::NEVER_TRAP)
+        features.has(Features::ALWAYS_TRACE) && self != Program::Foreign
+            || self.bypasses_libc() && !features.has(Features::NEVER_TRACE)
     }
 
-    /// Whether only seccomp sees its calls.
+    /// Whether only the tracer sees its calls.
     pub fn bypasses_libc(self) -> bool {
         matches!(self, Program::Static | Program::Go)
     }
@@ -76,9 +75,9 @@ fn inspect(path: &CStr, interpreter: &mut Text<256>) -> Option<Program> {
 }
 
 fn gains_privilege(path: &CStr, status: &stat) -> bool {
-    let user = sys::ask(SYS_geteuid) as u32;
+    let user = sys::user() as u32;
     status.st_mode & S_ISUID != 0 && status.st_uid != user
-        || status.st_mode & S_ISGID != 0 && status.st_gid != sys::ask(SYS_getegid) as u32
+        || status.st_mode & S_ISGID != 0 && status.st_gid != sys::group() as u32
         || user != 0 && sys::attribute_size(path, c"security.capability").is_ok()
 }
 

@@ -3,6 +3,8 @@
 use shmfault_engine::call::{Args, Layout};
 use shmfault_engine::op::Op;
 
+use crate::arch::Words;
+
 /// `Args::offset` of a write at the descriptor's position.
 pub const AT_POSITION: u64 = u64::MAX;
 
@@ -17,10 +19,49 @@ pub struct Request {
     /// For a call that gives a file a new name: the folder's descriptor, and the argument that holds
     /// the path that it has now.
     pub source: Option<(i32, usize)>,
-    /// Whether the first argument is the text of a symbolic link.
-    pub has_link_text: bool,
+    /// The arguments that hold only a pointer to what the call is about.
+    pub indirect: Indirect,
     /// Whether the call asks, as `lstat` does, for a symbolic link itself.
     pub wants_link: bool,
+}
+
+/// What a call's arguments only point to. Each back end reads memory in its own way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Indirect {
+    None,
+    /// This argument points to the flags.
+    Flags(usize),
+    /// This argument points to the offset, unless it is null.
+    Offset(usize),
+    /// The second and third arguments are an array of `iovec` and its length.
+    Pieces,
+}
+
+/// Reads a word of the target's memory.
+pub type ReadWord<'a> = &'a dyn Fn(usize) -> Option<usize>;
+
+/// The address and length of each piece of a vectored write.
+fn pieces<'a>(words: &Words, read: ReadWord<'a>) -> impl Iterator<Item = [usize; 2]> + use<'a> {
+    const WORD: usize = size_of::<usize>();
+    let [_, array, count, ..] = *words;
+    // The kernel refuses more.
+    let count = if count as u32 <= libc::UIO_MAXIOV as u32 { count as u32 as usize } else { 0 };
+    let starts = (0..count).map(move |index| array.wrapping_add(index * 2 * WORD));
+    starts.map_while(move |start| Some([read(start)?, read(start.wrapping_add(WORD))?]))
+}
+
+/// Makes a vectored write take at most `size` bytes. If not even its first piece fits, this returns
+/// a shorter one, to which the caller has to point the second argument.
+pub fn shorten_pieces(words: &mut Words, size: usize, read: ReadWord) -> Option<[usize; 2]> {
+    let mut taken = 0;
+    for (index, [address, len]) in pieces(words, read).enumerate() {
+        if len > size - taken {
+            words[2] = if taken == 0 { 1 } else { index };
+            return (taken == 0).then_some([address, size]);
+        }
+        taken += len;
+    }
+    None
 }
 
 /// How a call names what it acts on.
@@ -31,6 +72,7 @@ pub enum Subject {
     /// See `Object::None`.
     Machine,
     Anonymous,
+    PrivateMemory,
     /// The argument `at` is a path, relative to the descriptor `folder`.
     Path {
         folder: i32,
@@ -58,6 +100,8 @@ pub enum PathForm {
     Memory,
     /// A name for `sem_open`.
     Semaphore,
+    /// A name for `mq_open`.
+    Queue,
 }
 
 /// The structure that a call fills in.
@@ -73,14 +117,18 @@ impl Request {
     #[inline(always)]
     pub fn new(op: Op, subject: Subject) -> Request {
         let answer = Answer { layout: Layout::None, at: 0, len: 0 };
+        let is_posix_name = matches!(
+            subject,
+            Subject::Path { form: PathForm::Memory | PathForm::Semaphore | PathForm::Queue, .. }
+        );
         Request {
             op,
             subject,
-            args: Args::default(),
+            args: Args { is_posix_name: is_posix_name.into(), ..Args::default() },
             answer,
             size_at: None,
             source: None,
-            has_link_text: false,
+            indirect: Indirect::None,
             wants_link: false,
         }
     }
@@ -157,12 +205,23 @@ impl Request {
         }
     }
 
-    /// Whether the call can add or remove a name.
-    #[inline(always)]
-    pub fn changes_folder(&self) -> bool {
-        match self.op {
-            Op::Open => self.args.flags & libc::O_CREAT as u64 != 0,
-            op => matches!(op, Op::Unlink | Op::Rename | Op::Mkdir),
+    /// Reads what the arguments only point to. `None` if the kernel will refuse them.
+    pub fn follow_pointers(&mut self, words: &Words, read: ReadWord) -> Option<()> {
+        match self.indirect {
+            Indirect::None => {}
+            Indirect::Flags(at) => self.args.flags = u64::from(read(words[at])? as u32),
+            Indirect::Offset(at) if words[at] == 0 => {}
+            Indirect::Offset(at) => self.args.offset = read(words[at])? as u64,
+            Indirect::Pieces => {
+                let lengths = pieces(words, read).map(|[_, len]| len as u64);
+                self.args.size = lengths.fold(0, u64::saturating_add);
+            }
         }
+        Some(())
+    }
+
+    /// The argument that holds the flags of a System V lookup.
+    pub fn lookup_flags_at(&self) -> usize {
+        if self.op == Op::Msgget { 1 } else { 2 }
     }
 }

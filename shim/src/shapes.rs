@@ -6,7 +6,7 @@ use shmfault_engine::call::{Layout, SHM_INFO, SHM_STAT, SHM_STAT_ANY};
 use shmfault_engine::op::Op;
 
 use crate::arch::{self, Words};
-use crate::request::{AT_POSITION, PathForm, Request, Subject};
+use crate::request::{AT_POSITION, Indirect, PathForm, Request, Subject};
 
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -40,9 +40,12 @@ shapes! { w;
     SEMGET = Semget(Subject::Key).size(w[1] as u32 as usize).flags(w[2]);
     SEMOP = Semop(Subject::Id(w[0] as i32));
     SEMCTL = Semctl(Subject::Id(w[0] as i32)).control(w[2], 3);
+    MSGGET = Msgget(Subject::Key).flags(w[1]);
+    MQ_OPEN = MqOpen(named(PathForm::Queue)).flags(w[1]);
 
     OPEN = Open(path(0)).flags(w[1]);
     OPENAT = Open(path_at(w, 0)).flags(w[2]);
+    OPENAT2 = Open(path_at(w, 0)).indirect(Indirect::Flags(2));
     CREAT = Open(path(0)).flags(CREAT_FLAGS);
     OPENDIR = Open(path(0)).flags(O_DIRECTORY as usize);
     MKSTEMP = Open(named(PathForm::Template)).flags(TEMPORARY_FLAGS);
@@ -59,8 +62,8 @@ shapes! { w;
     XMKNOD = Mkdir(path(1));
     XMKNODAT = Mkdir(path_at(w, 1));
     MKDTEMP = Mkdir(named(PathForm::Template));
-    SYMLINK = Mkdir(path(1)).with_link_text();
-    SYMLINKAT = Mkdir(path_at(w, 1)).with_link_text();
+    SYMLINK = Mkdir(path(1));
+    SYMLINKAT = Mkdir(path_at(w, 1));
 
     FTRUNCATE = Ftruncate(descriptor(w[0])).size(w[1]);
     TRUNCATE = Ftruncate(path(0)).size(w[1]);
@@ -68,8 +71,10 @@ shapes! { w;
     POSIX_FALLOCATE = Fallocate(descriptor(w[0])).offset(w[1]).size(w[2]);
     WRITE = Write(descriptor(w[0])).offset(AT_POSITION as usize).size(w[2]).may_be_short(2);
     PWRITE = Write(descriptor(w[0])).offset(w[3]).size(w[2]).may_be_short(2);
-    WRITEV = Write(descriptor(w[0])).offset(AT_POSITION as usize).size(1);
-    SENDFILE = Write(descriptor(w[0])).offset(AT_POSITION as usize).size(copy_len(w[3])).may_be_short(3);
+    WRITEV = Write(descriptor(w[0])).offset(AT_POSITION as usize).indirect(Indirect::Pieces);
+    PWRITEV = Write(descriptor(w[0])).offset(w[3]).indirect(Indirect::Pieces);
+    SENDFILE = Write(descriptor(w[0])).copies(w, 3);
+    SPLICE = Write(descriptor(w[2])).copies(w, 4).indirect(Indirect::Offset(3));
     FSETXATTR = Setxattr(descriptor(w[0]));
     SETXATTR = Setxattr(path(0));
     LSETXATTR = Setxattr(path(0)).link_flags(NOFOLLOW);
@@ -117,7 +122,10 @@ const CALLS: &[(c_long, Shape)] = &[
     (SYS_semop, SEMOP),
     (SYS_semtimedop, SEMOP),
     (SYS_semctl, SEMCTL),
+    (SYS_msgget, MSGGET),
+    (SYS_mq_open, MQ_OPEN),
     (SYS_openat, OPENAT),
+    (SYS_openat2, OPENAT2),
     (SYS_unlinkat, UNLINKAT),
     (SYS_renameat2, RENAMEAT),
     (SYS_linkat, RENAMEAT),
@@ -130,6 +138,11 @@ const CALLS: &[(c_long, Shape)] = &[
     (SYS_write, WRITE),
     (SYS_pwrite64, PWRITE),
     (SYS_writev, WRITEV),
+    (SYS_pwritev, PWRITEV),
+    (SYS_pwritev2, PWRITEV),
+    (SYS_sendfile, SENDFILE),
+    (SYS_splice, SPLICE),
+    (SYS_copy_file_range, SPLICE),
     (SYS_fsetxattr, FSETXATTR),
     (SYS_setxattr, SETXATTR),
     (SYS_fstat, FSTAT),
@@ -151,8 +164,6 @@ const CALLS: &[(c_long, Shape)] = &[
     (SYS_getrusage, GETRUSAGE),
     (SYS_times, TIMES),
     (SYS_clock_gettime, CLOCK_GETTIME),
-    // Its flags lie in a structure, which each back end reads in its own way.
-    (SYS_openat2, OPENAT),
 ];
 
 pub fn system_calls() -> impl Iterator<Item = &'static (c_long, Shape)> {
@@ -176,12 +187,6 @@ static PLACES: [u8; 512] = {
 pub fn of_system_call(number: c_long) -> Option<&'static Shape> {
     let place = PLACES.get(number as usize)?.checked_sub(1)?;
     system_calls().nth(place.into()).map(|(_, shape)| shape)
-}
-
-/// Programs ask to copy far more than there is, and the kernel moves at most 2 GiB at once. A negative
-/// length stays as it is, for the kernel to refuse.
-pub fn copy_len(asked: usize) -> usize {
-    (asked as isize).min(i32::MAX as isize) as usize
 }
 
 #[inline(always)]
@@ -216,7 +221,7 @@ fn mapped(words: &Words) -> Subject {
     match words[3] as i32 {
         flags if flags & MAP_ANONYMOUS == 0 => descriptor(words[4]),
         flags if flags & (MAP_SHARED | MAP_HUGETLB) != 0 => Subject::Anonymous,
-        _ => Subject::Unrelated,
+        _ => Subject::PrivateMemory,
     }
 }
 
@@ -255,9 +260,18 @@ impl Request {
     }
 
     #[inline(always)]
-    fn with_link_text(mut self) -> Request {
-        self.has_link_text = true;
+    fn indirect(mut self, indirect: Indirect) -> Request {
+        self.indirect = indirect;
         self
+    }
+
+    /// For a copy from another descriptor. Programs ask for far more than there is, and the kernel
+    /// moves at most 2 GiB at once. A negative length stays as it is, for the kernel to refuse.
+    #[inline(always)]
+    fn copies(mut self, words: &Words, size_at: usize) -> Request {
+        self.args.is_upper_bound = 1;
+        let size = (words[size_at] as isize).min(i32::MAX as isize) as usize;
+        self.offset(AT_POSITION as usize).size(size).may_be_short(size_at)
     }
 
     #[inline(always)]

@@ -45,6 +45,7 @@ wrappers! {
     fn read_link(path: &CStr, buffer: &mut [MaybeUninit<u8>]) = SYS_readlinkat(AT_FDCWD, path.as_ptr(), buffer.as_mut_ptr(), buffer.len());
     fn current_folder(buffer: &mut [MaybeUninit<u8>]) = SYS_getcwd(buffer.as_mut_ptr(), buffer.len());
     fn attribute_size(path: &CStr, name: &CStr) = SYS_getxattr(path.as_ptr(), name.as_ptr(), 0, 0);
+    fn descriptor_flags(fd: i32) = SYS_fcntl(fd, F_GETFL);
     fn empty_file() = SYS_memfd_create(c"".as_ptr(), MFD_CLOEXEC);
     fn kill(pid: i32, signal: i32) = SYS_kill(pid, signal);
     fn signal_thread(pid: i32, tid: i32, signal: i32) = SYS_tgkill(pid, tid, signal);
@@ -60,10 +61,21 @@ wrappers! {
     );
 }
 
-/// Makes a call that takes no argument and cannot fail, such as `getpid`.
-pub fn ask(number: c_long) -> i32 {
-    // SAFETY: the callers' calls only read the process's identity.
-    unsafe { call(number, []) }.unwrap_or(0) as i32
+/// Defines the wrappers of calls that only read the process's identity, and cannot fail.
+macro_rules! identity {
+    ($($name:ident = $number:ident;)*) => {$(
+        pub fn $name() -> i32 {
+            // SAFETY: the call takes no argument and changes nothing.
+            unsafe { call($number, []) }.unwrap_or(0) as i32
+        }
+    )*};
+}
+
+identity! {
+    pid = SYS_getpid;
+    tid = SYS_gettid;
+    user = SYS_geteuid;
+    group = SYS_getegid;
 }
 
 /// Makes a call that fills in a `T` through the argument at `index`.
@@ -134,4 +146,30 @@ pub unsafe fn map_over(address: usize, len: usize, prot: i32, fd: usize, offset:
     unsafe {
         call(SYS_mmap, [address, len, prot as usize, (MAP_SHARED | MAP_FIXED) as usize, fd, offset])
     }
+}
+
+/// A `struct sigaction` as the kernel has it.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct SignalAction {
+    pub handler: usize,
+    rest: [usize; 3],
+}
+
+pub fn signal_action(signal: i32) -> Result<SignalAction> {
+    // SAFETY: with no new action, rt_sigaction only fills in the old one.
+    unsafe { fetch(SYS_rt_sigaction, [signal as usize, 0, 0, 8], 2) }.map(|(_, action)| action)
+}
+
+pub fn address_space_limit() -> u64 {
+    // SAFETY: with no new limit, prlimit64 only fills in the old one.
+    let limit = unsafe { fetch::<rlimit64, 4>(SYS_prlimit64, [0, RLIMIT_AS as usize, 0, 0], 3) };
+    limit.map_or(u64::MAX, |(_, limit)| limit.rlim_cur)
+}
+
+/// Of the file system that holds `path`.
+pub fn free_blocks(path: &CStr) -> Result<u64> {
+    // SAFETY: statfs fills in a `statfs`.
+    let status = unsafe { fetch::<statfs, 2>(SYS_statfs, [path.as_ptr() as usize, 0], 1) };
+    status.map(|(_, status)| status.f_bfree)
 }

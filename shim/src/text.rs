@@ -3,7 +3,7 @@
 use core::ffi::CStr;
 use core::mem::MaybeUninit;
 
-use shmfault_engine::mail::MAX_TEXT;
+use shmfault_engine::message::MAX_TEXT;
 
 use crate::sys;
 

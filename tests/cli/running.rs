@@ -27,12 +27,10 @@ fn run_says_what_fired_and_fails_when_nothing_did() {
     let fault = format!("--fault 'error call=open name={name} errno=ENOSPC'");
     let create = format!("sh -c 'echo >/dev/shm/{name} || exit 9'");
     folder.expect(&format!("run {fault} true"), 123);
-    folder.expect(&format!("run {fault} false"), 1);
+    folder.expect(&format!("run {fault} false"), 123);
     folder.expect(&format!("run {fault} {create}"), 9).complains("fault error fired 1 time");
-    folder
-        .expect(&format!("run --trace=calls {create}"), 0)
-        .complains("removed 1 leftover")
-        .complains(&name);
+    folder.expect(&format!("run --trace=calls {create}"), 0);
+    fs::remove_file(format!("/dev/shm/{name}")).expect("a plain file stays");
     assert!(fs::read_to_string(folder.path().join("calls")).unwrap().contains(&name));
 }
 

@@ -16,8 +16,6 @@ pub struct Case {
     pub script: &'static str,
     pub healthy: &'static str,
     pub faulted: &'static str,
-    /// What a static program shows, where seccomp only approximates the fault.
-    pub under_seccomp: Option<&'static str>,
     pub is_for_shim_only: bool,
     pub is_for_ordinary_users: bool,
 }
@@ -29,15 +27,7 @@ pub const fn case(
     faulted: &'static str,
 ) -> Case {
     let (is_for_shim_only, is_for_ordinary_users) = (false, false);
-    Case {
-        faults,
-        script,
-        healthy,
-        faulted,
-        under_seccomp: None,
-        is_for_shim_only,
-        is_for_ordinary_users,
-    }
+    Case { faults, script, healthy, faulted, is_for_shim_only, is_for_ordinary_users }
 }
 
 impl Case {
@@ -46,17 +36,32 @@ impl Case {
         Case { is_for_shim_only: true, ..self }
     }
 
-    pub const fn under_seccomp(self, shown: &'static str) -> Case {
-        Case { under_seccomp: Some(shown), ..self }
-    }
-
     /// Root has the right to do what the fault forbids.
     pub const fn not_as_root(self) -> Case {
         Case { is_for_ordinary_users: true, ..self }
     }
 }
 
+/// Like [`run_only`], and then removes the plain files, which `run` leaves to the user.
 pub fn run(machine: &Machine, isolation: &str, faults: &str, target: &str, script: &str) -> Ran {
+    let ran = run_only(machine, isolation, faults, target, script);
+    if isolation == "none" {
+        remove_plain_files(machine);
+    }
+    ran
+}
+
+pub fn remove_plain_files(machine: &Machine) {
+    machine.shell("rm -rf /dev/shm/e2e.* /dev/shm/snap.e2e.*").exits(0);
+}
+
+pub fn run_only(
+    machine: &Machine,
+    isolation: &str,
+    faults: &str,
+    target: &str,
+    script: &str,
+) -> Ran {
     let mut command = machine.line(&format!("shmfault run --timeout 60s --isolation {isolation}"));
     for fault in faults.split(" & ").filter(|fault| !fault.is_empty()) {
         command
@@ -106,15 +111,12 @@ pub fn check(cases: &[Case]) {
             let is_viewed = target == "static" && case.script.contains("views");
             let idle = if is_viewed { "nattch key=0xe2ef fires=0" } else { "" };
             judge(idle, &|shown, _| healthy.is_match(shown) && !faulted.is_match(shown));
-            judge(case.faults, &|shown, ran| match (target, case.under_seccomp) {
-                ("static", _) if case.is_for_shim_only => {
+            judge(case.faults, &|shown, ran| match target {
+                "static" if case.is_for_shim_only => {
                     ran.stderr.contains("cannot deliver")
                         && ran.stderr.contains("dynamically linked")
-                        && (shown.ends_with("exit-123")
-                            || case.faults.starts_with("guard")
-                            || case.faults.contains("scope="))
+                        && (shown.ends_with("exit-123") || case.faults.starts_with("guard"))
                 }
-                ("static", Some(approximation)) if whole(approximation).is_match(shown) => true,
                 _ => faulted.is_match(shown),
             });
         }

@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use super::cases::run;
+use super::cases::run_only;
 use super::targets::{TARGETS, equipped, everywhere, in_each_mode};
 use crate::support::{Machine, Ran, forbid, require, wait_until, with_enough_time};
 
@@ -63,6 +63,12 @@ fn leaves_nothing(last: &str, end: Option<fn(Pid)>, statuses: [Option<i32>; 2]) 
                     end(Pid::from_child(&child));
                 }
                 assert_eq!(child.wait().unwrap().code(), status, "{line}");
+                if line.starts_with("shmfault run") && isolation == "none" {
+                    wait_until("the run is over", || machine.shell("ls -A tmp").stdout.is_empty());
+                    // The plain files are the user's. One is from `mkstemp`.
+                    let take = "cd /dev/shm; rm e2e.d/f && rmdir e2e.d && rm e2e.??????";
+                    assert!(machine.shell(take).status == 0 || !log().contains("ready"), "{line}");
+                }
                 if status.is_none() {
                     wait_until("all is cleaned up", || remains(machine, &log()).is_empty());
                 }
@@ -103,15 +109,8 @@ fn nothing_is_left_after_sigkill() {
 #[test]
 fn a_target_killed_as_it_creates_leaves_nothing() {
     everywhere(|machine, isolation, target| {
-        for script in [
-            "shmget 0 77777",
-            "semget 0xe2e1 1 c",
-            "open e2e.a c",
-            "mkdir e2e.a",
-            "sem-open e2e.a cx",
-            "mkstemp",
-        ] {
-            run(
+        for script in ["shmget 0 77777", "semget 0xe2e1 1 c", "open e2e.a c", "sem-open e2e.a cx"] {
+            run_only(
                 machine,
                 isolation,
                 "signal call=shmget,semget,open,mkdir signal=KILL at=after",
@@ -120,6 +119,17 @@ fn a_target_killed_as_it_creates_leaves_nothing() {
             )
             .exits(137)
             .says("removed 1 leftover");
+            assert_eq!(remains(machine, ""), "", "{script}");
+        }
+        // Only a scenario's plain files are removed.
+        for script in ["mkdir e2e.a", "mkstemp"] {
+            let fault = "kind = 'signal'\ncall = 'open,mkdir'\nsignal = 'KILL'\nat = 'after'";
+            let step = format!("run = ['{target}', '{script}']\nexpect.signal = 'KILL'");
+            machine.write(
+                "a.toml",
+                format!("[[fault]]\n{fault}\n[[step]]\n{step}\n[expect]\nleaks = 1"),
+            );
+            machine.run(&format!("shmfault test --isolation {isolation} a.toml")).exits(0);
             assert_eq!(remains(machine, ""), "", "{script}");
         }
     });
@@ -209,7 +219,7 @@ fn work_under_dev_shm_stays_visible_and_stays() {
 }
 
 #[test]
-fn ordinary_files_stay_if_dev_shm_itself_is_the_working_folder() {
+fn ordinary_files_stay_whatever_the_working_folder() {
     let script = "openat /dev/shm/e2e.file c; mkdir e2e.folder; openat /dev/shm/e2e.draft c; \
         rename e2e.draft e2e.final; open e2e.a c; rename e2e.a e2e.b; sem-open e2e.c c";
     for machine in Machine::for_each_user().filter_map(equipped) {
@@ -221,7 +231,7 @@ fn ordinary_files_stay_if_dev_shm_itself_is_the_working_folder() {
                 ))
             };
             from("/dev/shm").prints("e2e.file e2e.final e2e.folder").says("removed 2 leftovers");
-            from("/").prints("").says("removed 5 leftovers");
+            from("/").prints("e2e.file e2e.final e2e.folder").says("removed 2 leftovers");
         }
     }
 }
@@ -230,9 +240,16 @@ fn ordinary_files_stay_if_dev_shm_itself_is_the_working_folder() {
 fn auto_falls_back_when_namespaces_would_hide_tmpdir() {
     for machine in Machine::for_each_user().filter(Machine::has_namespaces) {
         machine.shell("echo before >/dev/shm/e2e.a").exits(0);
-        let run = "shmfault run sh -c 'true >/dev/shm/e2e.b; ls /dev/shm | grep e2e'";
-        machine.run(run).exits(0).prints("e2e.b");
-        machine.run(&format!("env TMPDIR=/dev/shm {run}")).exits(0).prints("e2e.a e2e.b");
+        let step = "run = 'true >/dev/shm/e2e.b; test -e /dev/shm/e2e.a'";
+        machine.write(
+            "a.toml",
+            format!(
+                "[[step]]
+{step}"
+            ),
+        );
+        machine.run("shmfault test a.toml").exits(1);
+        machine.run("env TMPDIR=/dev/shm shmfault test a.toml").exits(0);
         machine.shell("ls /dev/shm | grep e2e; rm /dev/shm/e2e.a").prints("e2e.a");
     }
 }
@@ -251,7 +268,7 @@ fn auto_falls_back_when_namespaces_are_denied() {
                 let ran = denied(&format!(
                     "shmfault run --profile docker {target} 'shmget 0xe2e1 1 c; open e2e.a c; fallocate 65M'"
                 ));
-                ran.exits(0).prints("ENOSPC").says("no namespaces").says("removed 2 leftovers");
+                ran.exits(0).prints("ENOSPC").says("removed 2 leftovers");
                 assert_eq!(remains(&machine, ""), "");
             }
             machine.write(
@@ -278,11 +295,11 @@ os.rename('/dev/shm/e2e.folder/a', '/dev/shm/e2e.b')
 ";
     let machine = Machine::new();
     machine.write("late.py", script);
+    machine.write("a.toml", "[[step]]\nrun = 'python3 late.py'\n[expect]\nleaks = 3");
     for backend in
         ["preload", "seccomp"].into_iter().filter(|_| crate::support::installed("python3"))
     {
-        let line = format!("shmfault run --isolation none --backend {backend} python3 late.py");
-        machine.run(&line).exits(0).says("removed 3 leftovers");
+        machine.run(&format!("shmfault test --isolation none --backend {backend} a.toml")).exits(0);
         assert_eq!(remains(&machine, ""), "", "{backend}");
     }
 }
@@ -295,14 +312,24 @@ fn a_file_that_the_run_only_moves_or_links_is_not_its_own() {
         ("ln e2e.a e2e.b; cat e2e.b", "e2e.a"),
     ] {
         for backend in ["preload", "seccomp"] {
-            let options = format!(
-                "--isolation none --backend {backend} --fault 'truncate call=open fires=any'"
+            let machine = Machine::new();
+            let fault = "kind = 'truncate'
+call = 'open'
+fires = 'any'";
+            machine.write(
+                "a.toml",
+                format!(
+                    "[[fault]]
+{fault}
+[[step]]
+run = 'cd /dev/shm; {script}'"
+                ),
             );
             let line = format!(
-                "echo precious >/dev/shm/e2e.a; shmfault run {options} sh -c 'cd /dev/shm; {script}' >/dev/null
+                "echo precious >/dev/shm/e2e.a; shmfault test --isolation none --backend {backend} a.toml >log || cat log
                 cd /dev/shm; cat {place}; find e2e.* -name own; rm -r e2e.*"
             );
-            Machine::new().shell(&line).exits(0).prints("precious");
+            machine.shell(&line).exits(0).prints("precious");
         }
     }
 }

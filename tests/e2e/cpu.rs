@@ -58,6 +58,7 @@ fn every_view_of_a_process_or_thread_agrees() {
         case("cpu scope=process mode=frozen", "spending process", "up( up){4}", "still( still){4}"),
         case("cpu scope=thread mode=backwards", "spending thread", "up up up", "down down down"),
         case("cpu scope=process mode=load load=1", "spending process idle", "still( still){4}", "up( up){4}"),
-        case("cpu scope=process mode=unavailable", "spent process", NUMBERS, "-1( -1){4}"),
-    ].map(|case| case.shim_only()));
+        // When the kernel refuses `times`, libc hides that from its caller.
+        case("cpu scope=process mode=unavailable", "spent process", NUMBERS, "-1 -1 -1 (-1|0) -1"),
+    ]);
 }

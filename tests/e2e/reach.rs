@@ -66,7 +66,12 @@ fn musl_programs_are_reached() {
 
 #[test]
 fn sanitised_programs_are_reached() {
-    second_shmget_fails(scripted("cc -fsanitize=address"), USUAL_STARTS);
+    // LeakSanitizer traces its own process, which it cannot do under the tracer.
+    let traced = "--backend seccomp env ASAN_OPTIONS=detect_leaks=0 $";
+    second_shmget_fails(
+        scripted("cc -fsanitize=address"),
+        &[&USUAL_STARTS[..4], &[traced]].concat(),
+    );
     second_shmget_fails(scripted("cc -fsanitize=thread"), USUAL_STARTS);
 }
 
@@ -91,11 +96,15 @@ fn programs_are_reached_under_valgrind() {
 
 #[test]
 fn programs_are_reached_under_gdb() {
-    for compiler in ["cc", "cc -static"].into_iter().filter(|_| installed("gdb")) {
-        second_shmget_fails(
-            scripted(compiler),
-            &["gdb -nx -batch -return-child-result -ex run --args $"],
-        );
+    let gdb = "gdb -nx -batch -return-child-result -ex run --args";
+    if !installed("gdb") {
+        return;
+    }
+    second_shmget_fails(scripted("cc"), &[&format!("{gdb} $")]);
+    // A process can have only one tracer.
+    if let Some(machine) = with_program(scripted("cc -static")) {
+        let ran = machine.run(&format!("shmfault run {SECOND} {gdb} ./program {THREE}"));
+        ran.exits(123).says("a debugger or strace has it already");
     }
 }
 
@@ -175,7 +184,7 @@ fn a_static_program_is_named_when_seccomp_is_off_or_forbidden() {
     let confined = |rest: &str| {
         Ran::of(forbid(machine.line(&format!("shmfault run {rest}")), libc::SYS_seccomp))
     };
-    is_named(confined, "filter the kernel refused", "dynamically linked");
+    is_named(confined, "filter was refused", "dynamically linked");
     confined(&format!("{SECOND} dynamic {THREE}")).exits(0).prints("ok ENOSPC ok");
 }
 
@@ -271,14 +280,16 @@ fn the_manuals_table_of_faults_by_back_end_is_true() {
                 true => {
                     ran.exits(125).says("cannot deliver").says(fault.split(' ').next().unwrap())
                 }
-                false => ran.exits(7),
+                false => ran.exits(if ran.stderr.contains("never fired") { 123 } else { 7 }),
             };
         }
     }
     let manual = include_str!("../../docs/faults.md");
     for kind in shmfault::scenario::KINDS {
         assert!(kinds.contains(kind.name), "docs/backends.md lacks {}", kind.name);
-        for word in [kind.keys, kind.selectors, kind.triggers, &[kind.name]].concat() {
+        for word in
+            [&Vec::from_iter(kind.keys()), kind.selectors, kind.triggers, &[kind.name]].concat()
+        {
             assert!(manual.contains(&format!("`{word}`")), "docs/faults.md lacks {word}");
         }
     }

@@ -141,7 +141,7 @@ fn each_profile_shows_its_machine() {
         case("@noexec", "open e2e.a c; ?mmap 1p; ?mmap 1p x", "ok ok", "ok EPERM"),
         case("@old-sysctls", "?shmget 0 32M; ?shmget 0 33M; limit shmall; limit semmni", "ok ok [0-9 ]+", "ok EINVAL 2097152 128"),
         case("@removeipc", "open e2e.a c; mmap 1p; access e2e.a; shmget 0 1p; shmat; stat mode", "600", "ENOENT 600"),
-        case("@snap", "open e2e.a c; sem-open e2e.a c; ?open snap.e2e.a c; ?sem-open snap.e2e.a c", "ok ok", "EACCES EACCES ok ok").under_seccomp("EACCES EACCES ok EACCES"),
+        case("@snap", "open e2e.a c; sem-open e2e.a c; ?open snap.e2e.a c; ?sem-open snap.e2e.a c", "ok ok", "EACCES EACCES ok EACCES"),
         case("@ubuntu-24.04", "shmget 0 2p; shmat; toggle; shmdt; views nattch", "0", "1"),
         case("@zos", "ticks all; loadavg", "[0-9. ]+", "ENOENT [0-9. ]+"),
     ];

@@ -15,7 +15,7 @@ fn dev_shm_is_small() {
         case(SMALL, "open e2e.a c; ?fallocate 1M; ?fallocate 2M; statfs free", "ok ok [0-9]+", "ok ENOSPC 0"),
         case(SMALL, "open e2e.a c; write 2M", "", "[0-9]+ ENOSPC"),
         case(SMALL, "fork; open e2e.a c; fallocate 1M; end; open e2e.b c; fallocate 1p; unlink e2e.a; ?fallocate 1p", "ok", "ENOSPC ok"),
-        case(SMALL, "open e2e.a c; ftruncate 900M; mmap 900M; touch 900M 100M; say sparse; touch 2M", "sparse", "sparse SIGBUS").under_seccomp("SIGBUS"),
+        case(SMALL, "open e2e.a c; ftruncate 900M; mmap 900M; touch 900M 100M; say sparse; touch 2M", "sparse", "sparse SIGBUS"),
     ]);
 }
 
@@ -110,6 +110,15 @@ const CONDITIONS: &[Condition] = &[
     ], &[]),
 ];
 
+/// A simulated SIGBUS may come some pages after the real one, but never before it.
+fn agree(real: &str, faked: &str) -> bool {
+    let page = |number: &str| number.parse::<u32>().unwrap();
+    match (real.split_once("bus-in-page-"), faked.split_once("bus-in-page-")) {
+        (Some(real), Some(faked)) => real.0 == faked.0 && page(real.1) <= page(faked.1),
+        _ => real == faked,
+    }
+}
+
 #[test]
 fn without_namespaces_a_fault_agrees_with_the_real_condition() {
     let Some(machine) = equipped(Machine::new()) else { return };
@@ -128,7 +137,7 @@ fn without_namespaces_a_fault_agrees_with_the_real_condition() {
                 assert_eq!(real.stderr, "", "{real}");
                 let [real, faked] =
                     [&real, &run(&machine, "none", faults, target, script)].map(shown);
-                if real != faked {
+                if !agree(&real, &faked) {
                     wrong.push(format!(
                         "[{faults}] {target} '{script}': `{faked}`, but really `{real}`"
                     ));
@@ -142,26 +151,32 @@ fn without_namespaces_a_fault_agrees_with_the_real_condition() {
 #[test]
 fn ordinary_tools_meet_the_same_machine_in_both_modes() {
     let machine = Machine::new();
-    let copy =
-        "head -c 2M /dev/zero >big; python3 -c 'import shutil; shutil.copy(\"big\", \"/dev/shm\")'";
+    let copy = "head -c 2M /dev/zero >e2e.big; python3 -c 'import shutil; shutil.copy(\"e2e.big\", \"/dev/shm\")'";
     let cases = [
         ("limit shm_size=1MiB", copy, "No space left"),
         (
             "limit shm_size=1MiB",
-            "head -c 600K /dev/urandom >/dev/shm/a; cp /dev/shm/a /dev/shm/b",
+            "head -c 600K /dev/urandom >/dev/shm/e2e.a; cp /dev/shm/e2e.a /dev/shm/e2e.b",
             "No space left",
         ),
-        ("mount state=noexec", "cp /bin/true /dev/shm; /dev/shm/true", "Permission denied"),
+        (
+            "mount state=noexec",
+            "cp /bin/true /dev/shm/e2e.true; /dev/shm/e2e.true",
+            "Permission denied",
+        ),
     ];
     for (fault, script, message) in cases.into_iter().filter(|_| installed("python3")) {
         machine.write("script", script);
+        let tidy = || super::cases::remove_plain_files(&machine);
         machine.run("shmfault run --isolation none sh -e script").exits(0);
+        tidy();
         for isolation in machine.isolations() {
             machine
                 .run(&format!(
                     "shmfault run --isolation {isolation} --fault '{fault}' sh -e script"
                 ))
                 .says(message);
+            tidy();
         }
     }
 }

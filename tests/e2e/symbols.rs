@@ -29,6 +29,8 @@ const OPERATIONS: &[(&str, &str, Fails, &str, &str)] = &[
     ("shmctl", "shmctl", Int, SEGMENT, "s 2 buf"),
     ("semget", "semget", Int, "", "0 1 0600"),
     ("semop semtimedop", "semop", Int, SET, "s buf 1 0"),
+    ("msgget", "msgget", Int, "", "0 0600"),
+    ("mq_open __mq_open_2", "mq_open", Int, "q=syscall MQ_OPEN e2e.q 0102 0600 0;", "/e2e.q 2"),
     ("semctl", "semctl", Int, SET, "s 0 2 buf"),
     ("open open64 __open __open64 __open_2 __open64_2", "open", Int, "", "/dev/shm/e2e.a 2"),
     ("openat openat64 __openat_2 __openat64_2", "open", Int, "", "-100 /dev/shm/e2e.a 2"),
@@ -79,11 +81,12 @@ const OPERATIONS: &[(&str, &str, Fails, &str, &str)] = &[
     ("madvise", "madvise", Int, ATTACHED, "m 1 0"),
     ("mlock mlock2", "mlock", Int, ATTACHED, "m 1"),
     ("munlock", "munlock", Int, ATTACHED, "m 1"),
-    ("write pwrite pwrite64", "write", Long, FILE, "f buf 1"),
-    ("writev", "write", Long, FILE, "f buf 1"),
+    ("write __write pwrite pwrite64 __pwrite64", "write", Long, FILE, "f buf 1"),
+    ("writev pwritev pwritev64 pwritev2 pwritev64v2", "write", Long, FILE, "f buf 1"),
     ("sendfile sendfile64", "write", Long, FILES, "g f 0 1"),
+    ("splice", "write", Long, "f=open /dev/shm/e2e.a 2; pipe buf; write buf1 buf 1;", "buf0 0 f 0 1 0"),
     ("copy_file_range", "write", Long, FILES, "f 0 g 0 1 0"),
-    ("fwrite fwrite_unlocked", "write", Null, "f=fopen /dev/shm/e2e.a r+;", "buf 1 1 f"),
+    ("fwrite fwrite_unlocked _IO_fwrite", "write", Null, "f=fopen /dev/shm/e2e.a r+;", "buf 1 1 f"),
     ("sysinfo", "loadavg", Int, "", "buf"),
     ("getloadavg", "loadavg", Int, "", "buf 3"),
     ("getrusage", "process", Int, "", "0 buf"),
@@ -98,15 +101,15 @@ const FILES: &str = "f=open /dev/shm/e2e.a 2; g=open /dev/shm/e2e.b 0102 0600;";
 const FILE: &str = "f=open /dev/shm/e2e.a 2;";
 
 /// The symbols that are no operation: faults, a script that calls `$`, and what it shows without and
-/// with the faults. The second would not be so if the hook did not do its job. `PAGED` maps `m` from
-/// a file that is larger than /dev/shm. `CHILD` is each scripted target.
+/// with the faults. The second would not be so if the hook did not do its job. 
+/// `CHILD` is each scripted target.
 #[rustfmt::skip]
 const HELPERS: &[(&str, &str, &str, &str, &str)] = &[
     ("chdir", NO_OPEN, "access e2e.a 0; $ /dev/shm; int open e2e.a 0", "[0-9]+/0", "-1/5"),
     ("chdir", "mount state=absent", "int $ /dev/shm", "0/0", "-1/2"),
     ("fchdir", NO_OPEN, "access e2e.a 0; d=open /dev/shm 0; $ d; int open e2e.a 0", "[0-9]+/0", "-1/5"),
-    // The address is AF_UNIX and a path. Unless the socket is removed, the second `bind` fails.
-    ("bind", "", "s=socket 1 1 0; strcpy buf xx/dev/shm/e2e.s; memset buf 0 2; memset buf 1 1; int $ s buf 20", "0/0", "0/0"),
+    // The address is AF_UNIX and a path. A fault reaches the socket only if it is known as the run's.
+    ("bind", "error call=access errno=EIO", "s=socket 1 1 0; strcpy buf xx/dev/shm/e2e.s; memset buf 0 2; memset buf 1 1; $ s buf 20; int access /dev/shm/e2e.s 0", "0/0", "-1/5"),
     ("mremap", "error call=mprotect errno=EIO", "f=open /dev/shm/e2e.a 2; m=mmap 0 1 1 1 f 0; n=$ m 1 0x10000000 1; int mprotect n 1 0", "0/0", "-1/5"),
     ("lseek lseek64 __lseek", REREAD, "f=open /proc/sys/kernel/ostype 0; $ f 0 0; read f buf 9; puts buf", "Linux", "fresh"),
     ("pread pread64 __pread64 __pread_chk __pread64_chk", REREAD, "f=open /proc/sys/kernel/ostype 0; $ f buf 9 0 9; puts buf", "Linux", "fresh"),
@@ -114,20 +117,22 @@ const HELPERS: &[(&str, &str, &str, &str, &str)] = &[
     ("preadv preadv64 preadv2 preadv64v2", REREAD, "f=open /proc/sys/kernel/ostype 0; $ f buf 0 0 0; read f buf 9; puts buf", "Linux", "fresh"),
     ("fsetpos fsetpos64 _IO_fsetpos _IO_fsetpos64", REREAD, "f=fopen /proc/sys/kernel/ostype r; $ f buf; fgets buf 9 f; puts buf", "Linux", "fresh"),
     ("fseek fseeko fseeko64 rewind", REREAD, "f=fopen /proc/sys/kernel/ostype r; $ f 0 0; fgets buf 9 f; puts buf", "Linux", "fresh"),
-    ("read __read __read_chk", SMALL, "PAGED; z=open /dev/zero 0; long $ z m 1 1; FILL", "1/0 0/0", "1/0 28/0"),
-    ("__fread_chk __fread_unlocked_chk", SMALL, "PAGED; z=fopen /dev/zero r; long $ m 65536 1 65536 z; FILL", "65536/0 0/0", "65536/0 28/0"),
-    ("__recv_chk __recvfrom_chk", SMALL, "PAGED; socketpair 1 1 0 buf; write buf0 buf 1; long $ buf1 m 1 1; FILL", "1/0 0/0", "1/0 28/0"),
-    ("fread fread_unlocked _IO_fread", SMALL, "PAGED; z=fopen /dev/zero r; long $ m 1 65536 z; FILL", "65536/0 0/0", "65536/0 28/0"),
-    ("send sendto", SMALL, "PAGED; socketpair 1 1 0 buf; long $ buf0 m 1; FILL", "1/0 0/0", "1/0 28/0"),
-    ("recv recvfrom", SMALL, "PAGED; socketpair 1 1 0 buf; write buf0 buf 1; long $ buf1 m 1; FILL", "1/0 0/0", "1/0 28/0"),
-    ("wait waitpid wait4 waitid poll sleep usleep nanosleep clock_nanosleep", SMALL, "FITTING; $ 0 0 0 0; TOUCH", "fits", "SIGBUS"),
-    ("pclose", SMALL, "FITTING; $ p; TOUCH", "fits", "SIGBUS"),
-    ("select", SMALL, "FITTING; $ -1 0 0 0 0; TOUCH", "fits", "SIGBUS"),
-    ("sem_wait", SMALL, "FITTING; sem_init buf 0 1; $ buf; TOUCH", "fits", "SIGBUS"),
-    ("signal", SMALL, "PAGED; $ 11 0; memset m 1 1; puts fits; memset m 1 0x200000", "fits", "fits SIGBUS"),
-    ("sigaction", SMALL, "PAGED; $ 11 buf 0; memset m 1 1; puts fits; memset m 1 0x200000", "fits", "fits SIGBUS"),
-    // The child has the parent's pieces as they were at the fork: two. Healthy kernels differ.
-    ("fork __fork", "@ubuntu-24.04", "dynamic shmget 0 3p; shmat; toggle; fork; stop; end; protect 0 1p r; stat nattch; kill", "[0-9]+", "6"),
+    ("fflush", SMALL, "OVERFULL; $ 0; raise 9", "SIGKILL", "SIGBUS"),
+    ("_exit _Exit quick_exit", SMALL, "OVERFULL; $ 7", "exit-7", "SIGBUS"),
+    // Unless the fault hears of the SIGBUS, which the program survives, it has not fired.
+    ("signal bsd_signal ssignal sysv_signal __sysv_signal sigset", ONCE_SMALL, "e=dlsym 0 _exit; $ 7 e; OVERFULL; _exit 0", "", "exit-7"),
+    ("sigaction __sigaction", ONCE_SMALL, "e=dlsym 0 _exit; signal 7 e; $ 7 0 buf; signal 7 0; $ 7 buf 0; OVERFULL; _exit 0", "", "exit-7"),
+    // libc writes from inside itself, to a descriptor that no hook has seen as a stream.
+    ("fdopen _IO_fdopen", TINY, "f=open /dev/shm/e2e.a 2; s=$ f w; fprintf s %9000d 0; fflush s; long lseek f 0 2", "9000/[0-9]+", "4096/[0-9]+"),
+    ("dprintf", TINY, "f=open /dev/shm/e2e.a 2; $ f %9000d 0; long lseek f 0 2", "9000/[0-9]+", "4096/[0-9]+"),
+    ("__dprintf_chk", TINY, "f=open /dev/shm/e2e.a 2; $ f 1 %9000d 0; long lseek f 0 2", "9000/[0-9]+", "4096/[0-9]+"),
+    ("vdprintf", TINY, "f=open /dev/shm/e2e.a 2; lseek f 4096 0; int $ f x buf", "1/0", "-1/28"),
+    ("__vdprintf_chk", TINY, "f=open /dev/shm/e2e.a 2; lseek f 4096 0; int $ f 1 x buf", "1/0", "-1/28"),
+    ("dup2 __dup2 dup3", TINY, "f=open /dev/shm/e2e.a 2; $ f 2 0; warnx %9000d 0; long lseek f 0 2", "90[0-9]+/[0-9]+", "4096/[0-9]+"),
+    // The request is all zeroes but for its descriptor, and writes nothing. The tracer takes over.
+    ("aio_write aio_write64", TINY, "f=open /dev/shm/e2e.a 2; memset buf f 1; $ buf; system grep~-c~TracerPid:.0~/proc/self/status", "1", "0"),
+    // The child has the parent's pieces as they were at the fork. Healthy kernels show less.
+    ("fork __fork", "@ubuntu-24.04", "dynamic shmget 0 3p; shmat; 3* toggle; fork; stop; end; protect 0 1p r; stat nattch; kill", "[0-7]", "8"),
     ("execve execvpe", NO_SHMGET, "$ ./CHILD [x,?shmget~0~1 [", "ok", "EIO"),
     ("execv execvp", NO_SHMGET, "clearenv; $ ./CHILD [x,?shmget~0~1", "ok", "EIO"),
     ("execl execlp", NO_SHMGET, "clearenv; $ ./CHILD x ?shmget~0~1 0", "ok", "EIO"),
@@ -143,18 +148,24 @@ const HELPERS: &[(&str, &str, &str, &str, &str)] = &[
     ("dlvsym", NO_ACCESS, "f=$ 0 access FIRST_VERSION; long bsearch /dev/shm/e2e.a 0 1 1 f", "0/0", "0/5"),
     ("__asan_default_options", "", "o=$; puts o", "verify_asan_link_order=0", "verify_asan_link_order=0"),
 ];
+/// Each way to hear of a child's end, with its arguments. 4 is WEXITED.
+const WAITS: &[(&str, &str)] = &[
+    ("wait __wait wait3", "0 0 0"),
+    ("waitpid __waitpid wait4", "-1 0 0 0"),
+    ("waitid", "0 0 buf 4"),
+    ("pclose", "p"),
+];
 const NO_OPEN: &str = "error call=open name=e2e.a errno=EIO";
 const NO_ACCESS: &str = "error call=access name=e2e.a errno=EIO";
 const FIRST_VERSION: &str = if cfg!(target_arch = "x86_64") { "GLIBC_2.2.5" } else { "GLIBC_2.17" };
 const NO_SHMGET: &str = "error call=shmget errno=EIO";
 const REREAD: &str = "content path=/proc/sys/kernel/ostype text=fresh when=2";
 const SMALL: &str = "limit shm_size=1MiB";
-const PAGED: &str = "f=open /dev/shm/e2e.a 2; ftruncate f 0x200000; m=mmap 0 0x200000 3 1 f 0";
-/// Maps `m` from a file that fits, until another process takes half of the room.
-const FITTING: &str = "f=open /dev/shm/e2e.a 2; ftruncate f 0x100000; m=mmap 0 0x100000 3 1 f 0; \
-    p=popen fallocate~-l512K~/dev/shm/e2e.b r; fgetc p";
-const TOUCH: &str = "memset m 1 0x100000; puts fits";
-const FILL: &str = "int posix_fallocate f 0 0x200000";
+const ONCE_SMALL: &str = "limit shm_size=1MiB fires=1..9";
+const TINY: &str = "limit shm_size=4096";
+/// Touches one page too many, which is too quick to be stopped.
+const OVERFULL: &str = "f=open /dev/shm/e2e.a 2; fallocate f 0 0 0xff000; ftruncate f 0x101000; \
+    m=mmap 0 0x2000 3 1 f 0xff000; memset m 1 0x2000";
 
 /// What `nm` lists of both shims, as runs load them.
 fn listed(machine: &Machine, option: &str) -> BTreeSet<String> {
@@ -168,7 +179,11 @@ fn listed(machine: &Machine, option: &str) -> BTreeSet<String> {
 #[test]
 fn every_exported_symbol_has_a_row() {
     if installed("nm") {
-        let rows = OPERATIONS.iter().map(|row| row.0).chain(HELPERS.iter().map(|row| row.0));
+        let rows = OPERATIONS
+            .iter()
+            .map(|row| row.0)
+            .chain(HELPERS.iter().map(|row| row.0))
+            .chain(WAITS.iter().map(|row| row.0));
         let tested: BTreeSet<String> =
             rows.flat_map(|row| row.split(' ')).map(String::from).collect();
         let exported = listed(&Machine::new(), "--defined-only");
@@ -194,11 +209,9 @@ fn try_row(
     (symbols, faults, script, healthy, faulted): (&str, &str, &str, &str, &str),
 ) -> Vec<String> {
     let script = script
-        .replace("PAGED", PAGED)
-        .replace("FILL", FILL)
-        .replace("FITTING", FITTING)
-        .replace("TOUCH", TOUCH)
+        .replace("OVERFULL", OVERFULL)
         .replace("FIRST_VERSION", FIRST_VERSION)
+        .replace("MQ_OPEN", &libc::SYS_mq_open.to_string())
         .replace("SHMGET", &libc::SYS_shmget.to_string());
     let (program, script) =
         script.strip_prefix("dynamic ").map_or(("call", &*script), |rest| ("dynamic", rest));
@@ -232,6 +245,7 @@ fn each_operation_fires_and_fails_by_its_own_convention() {
                 "loadavg" | "process" => {
                     format!("cpu mode=unavailable scope={op} errno=77 fires=1")
                 }
+                "mq_open" => "error call=mq_open errno=77 when=2 fires=1".into(),
                 _ => format!("error call={op} errno=77 fires=1"),
             };
             let (width, healthy, faulted) = match fails {
@@ -254,4 +268,16 @@ fn each_other_hook_does_its_job() {
     let Some(machine) = machine_with_caller() else { return };
     let wrong: Vec<_> = HELPERS.iter().flat_map(|row| try_row(&machine, *row)).collect();
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn each_wait_reports_a_crash() {
+    let Some(machine) = machine_with_caller() else { return };
+    for (symbols, arguments) in WAITS {
+        for symbol in symbols.split(' ') {
+            let child = "p=popen exec~./call~abort r";
+            let ran = run(&machine, "none", "", "call", &format!("{child}; {symbol} {arguments}"));
+            ran.exits(0).says("died of SIGABRT");
+        }
+    }
 }

@@ -72,3 +72,13 @@ fn all_of_many_hard_links_are_removed() {
 fn all_of_many_symbolic_links_are_removed() {
     all_are_removed("symlinks");
 }
+
+#[test]
+fn a_segment_made_in_a_pid_namespace_is_removed() {
+    crate::settings::in_each_setting(|setting| {
+        let make = "unshare --map-current-user --pid --fork";
+        if setting.is_throw_away() && setting.run(&format!("{make} true")).status == 0 {
+            setting.run(&format!("shmfault run {make} ipcmk -M 1")).says("removed 1 leftover");
+        }
+    });
+}

@@ -40,8 +40,8 @@ static const struct { const char *symbols, *shape; } rows[] = {
     {"mmap mmap64", "l:_#11f0"}, {"mprotect", "i:m#1"}, {"mremap", "l:m##1"},
     {"munmap munlock mlock mlock2 madvise", "i:m#0"},
     {"lseek lseek64", "l:f00"}, {"fseek fseeko fseeko64", "i:F00"}, {"rewind", "v:F"},
-    {"read write pread pread64 pwrite pwrite64 send recv", "l:fb10"}, {"sendto recvfrom", "l:fb10_0"},
-    {"writev", "l:fb1"}, {"fread fread_unlocked fwrite fwrite_unlocked", "z:b11F"},
+    {"write pread pread64 pwrite pwrite64", "l:fb10"},
+    {"writev", "l:fb1"}, {"fwrite fwrite_unlocked", "z:b11F"},
     {"fork clock", "l:"}, {"execv execvp", "i:xa"}, {"execve execvpe", "i:xaa"},
     {"execl execlp", "i:xr_"}, {"execle", "i:xr_a"}, {"fexecve", "i:Xaa"}, {"execveat", "i:dxaa0"},
     {"posix_spawn posix_spawnp", "c:bx__aa"}, {"system", "i:x"}, {"popen", "z:xr"},
@@ -49,9 +49,17 @@ static const struct { const char *symbols, *shape; } rows[] = {
     {"getloadavg", "i:b1"}, {"getrusage", "i:0b"}, {"clock_gettime", "i:2b"},
     {"mknod", "i:qk0"}, {"mknodat", "i:dqk0"}, {"bind", "i:fb8"},
     {"sendfile sendfile64", "l:ff_1"}, {"copy_file_range", "l:f_f_10"},
-    /* The hooks of these read no argument, and other values could make them wait. */
-    {"wait waitpid wait4 waitid pclose sem_wait poll sleep usleep nanosleep clock_nanosleep", "i:"},
-    {"select", "i:N_"},
+    {"splice", "l:f_f_10"}, {"pwritev pwritev64 pwritev2 pwritev64v2 preadv preadv64 preadv2 preadv64v2", "l:fb100"},
+    {"__write __pwrite64 __pread64", "l:fb10"}, {"__pread_chk __pread64_chk", "l:fb10#"}, {"__lseek", "l:f00"},
+    {"fsetpos fsetpos64 _IO_fsetpos _IO_fsetpos64", "i:Fb"}, {"fflush", "i:F"}, {"_IO_fwrite", "z:b11F"},
+    {"fdopen _IO_fdopen", "z:fr"}, {"_IO_fopen", "z:pr"}, {"_IO_popen", "z:xr"}, {"__fork", "l:"},
+    {"dprintf vdprintf", "i:frb"}, {"__dprintf_chk __vdprintf_chk", "i:fvrb"}, {"dup2 __dup2 dup3", "i:f20"},
+    {"aio_write aio_write64", "i:b"}, {"lsetxattr", "i:prb10"}, {"__statfs", "i:pb"},
+    {"__xmknod", "i:vqkb"}, {"__xmknodat", "i:vdqkb"}, {"msgget", "i:"}, {"mq_open __mq_open_2", "i:n"},
+    {"__sigaction", "i:Bbb"}, {"bsd_signal ssignal sysv_signal __sysv_signal sigset", "l:B_"},
+    {"dlopen", "z:p1"}, {"dlmopen", "z:vp1"}, {"dlvsym", "z:vrr"}, {"_exit _Exit quick_exit", "v:0"},
+    /* There is no child to wait for. */
+    {"wait __wait wait3", "i:b0b"}, {"waitpid __waitpid wait4", "i:Nb0b"}, {"waitid", "i:00b4"}, {"pclose", "i:"},
     {"syscall", "l:Odpb8"}, {"syscall", "l:Exaa"},
 };
 
@@ -71,6 +79,7 @@ static long good(char kind) {
     case 'd': return open("/dev/shm", O_RDONLY);
     case 'X': return open("/bin/true", O_RDONLY);
     case 'S': return SIGSEGV;
+    case 'B': return SIGBUS;
     case 'O': return SYS_openat2;
     case 'E': return SYS_execve;
     case 'N': return -1;

@@ -47,7 +47,12 @@ fn goes_beyond(runtime: Option<(Comparison, String)>, complaint: &str) {
     let real = comparison.really(&line);
     real.complains(complaint);
     for simulated in comparison.simulated(&line) {
-        simulated.exits(real.status).complains(complaint);
+        // A SIGBUS that comes after the touch finds Java in native code, where it aborts.
+        if program.starts_with("java") && simulated.status == 128 + libc::SIGABRT {
+            simulated.says("SIGBUS (0x7)").says("limit fired");
+        } else {
+            simulated.exits(real.status).complains(complaint);
+        }
     }
 }
 

@@ -119,7 +119,13 @@ fn kill_at_random(machine: &Machine, options: &str, victim: Victim, seed: u64) {
             let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
             status.contains(&format!("PPid:\t{harness_pid}\n"))
         };
-        Pid::from_raw(processes(machine).into_iter().map(|(pid, _)| pid).find(is_child)?)
+        Pid::from_raw(
+            processes(machine)
+                .into_iter()
+                .filter(|(_, name)| name == "shm-supervisor")
+                .map(|(pid, _)| pid)
+                .find(is_child)?,
+        )
     };
     match victim {
         Victim::Harness | Victim::Group => {}

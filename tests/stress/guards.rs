@@ -78,8 +78,11 @@ fn no_fault_and_no_clean_up_follows_a_link_out_of_the_run() {
         echo swapped > /dev/shm/swapped; ln -sfn $PWD/outside/file /dev/shm/swapped
         ln -s absent /dev/shm/first; sleep 0.03; mv /dev/shm/first /dev/shm/second
         cat /dev/shm/swapped; echo finished";
+    // `run` leaves these to the user.
+    let tidy = "cd /dev/shm; rm -rf file folder dangling own swapped second";
     for machine in Machine::for_each_user() {
         machine.write("links.sh", script);
+        machine.write("links.toml", "[[step]]\nrun = 'sh links.sh'");
         machine.shell("mkdir outside && echo precious > outside/file").exits(0);
         let look = || {
             let status = fs::metadata(machine.path("outside/file")).unwrap();
@@ -89,17 +92,22 @@ fn no_fault_and_no_clean_up_follows_a_link_out_of_the_run() {
         let (outside, before) = (look(), machine.objects());
         for isolation in machine.isolations() {
             for backend in ["preload", "seccomp"] {
+                let options = format!("--isolation {isolation} --backend {backend}");
+                let ran = machine.run(&format!("shmfault test {options} links.toml"));
+                assert_eq!(look(), outside, "{}", ran.exits(0));
+                assert_clean(&machine, &before, &ran.to_string());
                 for fault in faults {
-                    let options = format!("--isolation {isolation} --backend {backend}");
                     let ran = machine
                         .run(&format!("shmfault run {options} --fault '{fault}' sh links.sh"));
                     ran.says("finished");
+                    machine.shell(tidy).exits(0);
                     assert_eq!(look(), outside, "{ran}");
                     assert_clean(&machine, &before, &ran.to_string());
                 }
             }
         }
         machine.run("shmfault run sh links.sh").exits(0).says("precious");
+        machine.shell(tidy).exits(0);
     }
 }
 

@@ -27,8 +27,9 @@ fn run_small(machine: &Machine, line: &str) -> Ran {
         let running = scope.spawn(|| machine.run(line));
         while !running.is_finished() {
             for (pid, name) in processes(machine) {
-                kilobytes
-                    .extend(peak(pid).filter(|_| name.starts_with("shm")).map(|peak| (name, peak)));
+                // The witness has no memory of its own.
+                let counts = name.starts_with("shm") && name != "shm-witness";
+                kilobytes.extend(peak(pid).filter(|_| counts).map(|peak| (name, peak)));
             }
             disk = disk.max(stored());
             std::thread::sleep(Duration::from_millis(5));

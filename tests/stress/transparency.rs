@@ -34,9 +34,7 @@ fn stress_ng_succeeds_alike() {
         // Without process ids and times.
         let lines = ran.stdout.lines().chain(ran.stderr.lines());
         let said = lines.filter_map(|line| line.split_once("] ")?.1.split(" in ").next());
-        // Under seccomp, the alarm that ends the work can interrupt any call: see docs/backends.md.
-        let is_excused = |line: &&str| ran.command.contains("seccomp") && line.contains("errno=4 ");
-        said.filter(|line| !is_excused(line)).map(str::to_owned).collect()
+        said.map(str::to_owned).collect()
     });
     assert!(results.iter().any(|line| line == "successful run completed"), "{results:?}");
 }

@@ -2,7 +2,6 @@
  * Prints the nanoseconds per call, the share of calls that failed with the injected errno, and
  * whether a preloaded library has taken the place of libc's `open`. */
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <err.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -111,10 +110,9 @@ int main(int argc, char **argv) {
         if (!strcmp(works[i].name, argv[1])) work = &works[i];
     if (!work) errx(2, "no such call");
 #ifndef STATIC
-    void *libc = dlopen("libc.so.6", RTLD_NOW | RTLD_NOLOAD);
-    if (!libc) errx(2, "%s", dlerror());
-    opens[1] = dlsym(libc, "open");
-    mmaps[1] = dlsym(libc, "mmap");
+    void *in_libc(const char *name);
+    opens[1] = in_libc("open");
+    mmaps[1] = in_libc("mmap");
 #endif
     if (work->create && (handle = work->create()) < 0) err(2, "cannot create the object");
 

@@ -2,7 +2,7 @@
 
 use super::{Method, Planner, when};
 use crate::explore::place::Place;
-use crate::kernel::page_size;
+use crate::os::page_size;
 use crate::outcome::Site;
 use crate::vocabulary::words::quote;
 

@@ -8,7 +8,7 @@ use shmfault_engine::op::Op;
 
 use super::{Method, Planner, is_lookup, when};
 use crate::explore::place::{Place, name_of};
-use crate::kernel::page_size;
+use crate::os::page_size;
 use crate::outcome::{Call, Object, Site};
 use crate::vocabulary::words::quote;
 

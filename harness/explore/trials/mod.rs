@@ -12,7 +12,7 @@ use shmfault_engine::op::Op;
 use super::errnos;
 use super::place::Place;
 use super::survey::Survey;
-use crate::kernel::page_size;
+use crate::os::page_size;
 use crate::outcome::{Call, Site};
 use crate::vocabulary::errno_name;
 

@@ -1,16 +1,16 @@
 //! Reading what is expected of a step.
 
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::Regex;
 
 use super::format::{Demand, ExpectTable};
-use super::tree::{At, Many, Word, items};
-use crate::scenario::source::{Flaw, Source};
+use crate::reading::Flaw;
+use crate::reading::{At, Many, Word, items};
+use crate::scenario::source::Source;
 use crate::scenario::{CallPattern, Exit, Expect, Located, Text};
 use crate::vocabulary::{self, number};
 
 const MAX_REGEXES: usize = 1024;
 const MAX_REGEX_LENGTH: usize = 4096;
-const MAX_COMPILED_REGEX: usize = 256 << 10;
 
 pub struct ExpectReader<'a> {
     source: &'a Source,
@@ -39,6 +39,9 @@ impl<'a> ExpectReader<'a> {
         }
         if let Some(word) = &table.segfault {
             expect.segfault = Some(source.locate(word.offset, word.read(number::switch)?));
+        }
+        if let Some(word) = &table.crashes {
+            expect.crashes = Some(source.locate(word.offset, word.read(number::range_or_any)?));
         }
         if let Some(word) = &table.hangs {
             expect.hangs = Some(source.locate(word.offset, word.read(number::switch)?));
@@ -104,10 +107,7 @@ impl<'a> ExpectReader<'a> {
         if pattern.len() > MAX_REGEX_LENGTH {
             return Err(format!("this regex is longer than the limit of {MAX_REGEX_LENGTH} bytes"));
         }
-        // Output is bytes, and with Unicode on, `.` would stop at invalid UTF-8.
-        let mut builder = RegexBuilder::new(pattern);
-        builder.unicode(false).multi_line(true).size_limit(MAX_COMPILED_REGEX);
-        builder.build().map_err(|error| {
+        crate::scenario::step::compile_regex(pattern).map_err(|error| {
             // The lines before the last only draw the pattern again.
             let error = error.to_string();
             let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");

@@ -6,8 +6,7 @@ use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
-use super::tree::{At, Many, Scalar, Shape, Word};
-use crate::scenario::KINDS;
+use crate::reading::{At, Many, Scalar, Shape, Word};
 
 /// The JSON Schema of scenario and profile files.
 pub fn schema() -> serde_json::Value {
@@ -35,12 +34,16 @@ pub struct ScenarioFile {
     pub seed: Option<Word>,
     /// For each step that has none of its own. Default: "30s".
     pub timeout: Option<Word>,
+    /// "auto" (default), "namespaces" or "none". The option of this name goes over it.
+    pub isolation: Option<Word>,
+    /// "auto" (default), "preload" or "seccomp". The option of this name goes over it.
+    pub backend: Option<Word>,
     /// Environment variables for every step.
     pub env: Option<BTreeMap<String, Word>>,
     /// The ways in which the machine misbehaves.
     // They are taken out and read one at a time, as `--fault` is.
     #[serde(rename = "fault")]
-    #[schemars(with = "Option<Vec<FaultTable>>")]
+    #[schemars(with = "Option<Vec<crate::faults::Schema>>")]
     _faults: Option<IgnoredAny>,
     /// What to do, in order.
     pub step: Option<Vec<At<StepTable>>>,
@@ -114,6 +117,9 @@ pub struct ExpectTable {
     /// Whether it dies of SIGSEGV, or gives up from inside its own handler of that.
     #[schemars(with = "Option<bool>")]
     pub segfault: Option<Word>,
+    /// How many of its other processes crash: a number, a range or "any". Default: 0, unless the
+    /// step names a signal or a non-zero exit.
+    pub crashes: Option<Word>,
     /// Demands on standard output.
     pub stdout: Option<Many<Demand>>,
     /// Demands on standard error.
@@ -153,132 +159,4 @@ pub struct DemandTable {
     pub equals: Option<Word>,
     /// None of these demands holds.
     pub not: Option<Many<Demand>>,
-}
-
-/// One fault. `shmfault list faults` shows which keys each kind takes.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct FaultTable {
-    /// What the fault does.
-    #[serde(rename = "kind")]
-    #[schemars(extend("enum" = KINDS.iter().map(|kind| kind.name).collect::<Vec<_>>()))]
-    _kind: Word,
-    /// Its name in reports, call patterns and `shmfault ctl`. Default: its kind, numbered.
-    pub id: Option<Word>,
-    /// If false, it waits for `shmfault ctl`.
-    #[schemars(with = "Option<bool>")]
-    pub enabled: Option<Word>,
-
-    /// Selects operations, such as "shmget" or "open".
-    pub call: Option<Many>,
-    /// Selects objects under /dev/shm by a glob. A leading `!` negates it.
-    pub name: Option<Word>,
-    /// Selects System V objects: a key, or "*".
-    pub key: Option<Word>,
-    /// Selects files outside /dev/shm by a glob on the absolute path.
-    pub path: Option<Word>,
-    /// Selects commands of shmctl and semctl, such as "IPC_RMID".
-    pub cmd: Option<Many>,
-    /// Selects calls that have all these flags, such as "O_CREAT".
-    pub flags: Option<Many>,
-    /// Selects calls of at least this size, such as "1MiB".
-    pub min_size: Option<Word>,
-    /// Selects processes by a glob on the executable's file name.
-    pub exe: Option<Word>,
-    /// Selects the processes of these steps.
-    pub step: Option<Many>,
-
-    /// Which matching calls it fires on: 2, "2..5", "3+", or "1+2" for every second from the first.
-    pub when: Option<Word>,
-    /// The chance that it fires on a match, from 0 to 1.
-    pub probability: Option<Word>,
-    /// It fires only this long after the run began.
-    pub after: Option<Word>,
-    /// How often it must fire: a number, a range or "any". Default: "1+".
-    pub fires: Option<Word>,
-
-    /// error, cpu: the error, such as "ENOSPC".
-    pub errno: Option<Word>,
-    /// delay: how long the call waits.
-    pub r#for: Option<Word>,
-    /// signal: the signal, such as "KILL".
-    pub signal: Option<Word>,
-    /// signal: "before" the call (default) or "after".
-    pub at: Option<Word>,
-    /// nattch: the count, or "garbage" (default). cpu: the number for "pin" or "wide".
-    pub value: Option<Word>,
-    /// nattch: what to add to the true count.
-    pub add: Option<Word>,
-    /// nattch-leak: "mprotect" (default) or "attach".
-    pub on: Option<Word>,
-    /// nattch-leak: the counts that each attach leaks, a number or a range. Default: 1.
-    pub amount: Option<Word>,
-    /// collide: "peer" (default) or "stranger".
-    pub with: Option<Word>,
-    /// collide: the name or key that all matching ones become.
-    pub onto: Option<Word>,
-    /// stale, collide, truncate, stat: the object's size.
-    pub size: Option<Word>,
-    /// stale, collide, corrupt: "garbage", "zero" or a byte.
-    pub fill: Option<Word>,
-    /// stale, collide, corrupt: patches as OFFSET:HEX, such as "64:01".
-    pub bytes: Option<Many>,
-    /// stale, collide, content: a file with the contents. bus: the first offset that faults.
-    pub from: Option<Word>,
-    /// stale, collide, stat: permissions in octal. cpu: "unavailable", "frozen", "zero",
-    /// "backwards", "load", "pin", "offline" or "wide".
-    pub mode: Option<Word>,
-    /// stale, collide: "self" (default) or "other".
-    pub owner: Option<Word>,
-    /// remove: an interval at which the matching objects vanish, following no call.
-    pub sweep: Option<Word>,
-
-    /// stat: the free space that statfs reports.
-    pub free: Option<Word>,
-    /// stat: the owner.
-    pub uid: Option<Word>,
-    /// stat: the group.
-    pub gid: Option<Word>,
-    /// stat: the creator.
-    pub cuid: Option<Word>,
-    /// stat: the creator's group.
-    pub cgid: Option<Word>,
-    /// stat: the process that created the segment.
-    pub cpid: Option<Word>,
-    /// stat: the process that last attached or detached.
-    pub lpid: Option<Word>,
-    /// stat: the number of links.
-    pub nlink: Option<Word>,
-    /// stat: the time of the last access or attach, in seconds since 1970.
-    pub atime: Option<Word>,
-    /// stat: the time of the last detach.
-    pub dtime: Option<Word>,
-    /// stat: the time of the last write.
-    pub mtime: Option<Word>,
-    /// stat: the time of the last change of status.
-    pub ctime: Option<Word>,
-
-    /// limit: the size of /dev/shm.
-    pub shm_size: Option<Word>,
-    /// limit: the size of the largest segment.
-    pub shmmax: Option<Word>,
-    /// limit: the pages in all segments together.
-    pub shmall: Option<Word>,
-    /// limit: the number of segments.
-    pub shmmni: Option<Word>,
-    /// limit: the number of semaphore sets.
-    pub semmni: Option<Word>,
-    /// mount: "readonly", "noexec" or "absent".
-    pub state: Option<Word>,
-
-    /// cpu: "system" (default), "loadavg", "process" or "thread".
-    pub scope: Option<Many>,
-    /// cpu: one column, such as "steal".
-    pub field: Option<Word>,
-    /// cpu: the busy share, from 0 to 1.
-    pub load: Option<Word>,
-    /// cpu: one CPU, by number.
-    pub cpu: Option<Word>,
-    /// content: what the file reads as.
-    pub text: Option<Word>,
 }

@@ -1,29 +1,24 @@
 //! From TOML and from `--fault` words to checked scenarios, steps and faults.
 
-mod cpu;
-mod effect;
 mod expect;
-mod fault;
 mod format;
-mod object;
-mod selector;
 mod step;
-mod tree;
 
 use std::collections::HashSet;
 use std::path::Path;
 
-use fault::FaultReader;
-pub use fault::fault_in_words;
 use format::ScenarioFile;
 pub use format::schema;
 use shmfault_engine::plan::MAX_FAULTS;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
-use tree::{Optional, items};
 
-use super::source::{Flaw, Source};
+use self::step::StepNames;
+use super::source::Source;
 use super::{Fault, Invalid, Scenario, Step};
+use crate::faults::FaultReader;
+use crate::options::{Backend, Isolation};
+use crate::reading::{self, Flaw, Optional, items};
 use crate::vocabulary::{self, number};
 
 const MAX_STEPS: usize = 4096;
@@ -42,7 +37,7 @@ type Tables<'a> = Vec<Spanned<DeTable<'a>>>;
 
 pub fn scenario(source: &Source, path: &Path) -> Result<Scenario, Invalid> {
     let invalid = |flaw| source.invalid(flaw);
-    let (file, fault_tables) = tree::parse(&source.text).and_then(split).map_err(invalid)?;
+    let (file, fault_tables) = reading::parse(&source.text).and_then(split).map_err(invalid)?;
     let mut scenario = without_faults(&file, source, path).map_err(invalid)?;
     let folder = scenario.folder.clone();
     let origin = Origin { folder: &folder, profile: None };
@@ -65,7 +60,7 @@ pub fn scenario(source: &Source, path: &Path) -> Result<Scenario, Invalid> {
 
 pub fn profile(source: &Source, origin: Origin<'_>) -> Result<Vec<Fault>, Invalid> {
     let read = || {
-        let root = tree::parse(&source.text)?;
+        let root = reading::parse(&source.text)?;
         if let Some(key) = root.get_ref().keys().find(|key| !is_profile_key(key.get_ref())) {
             let unknown = vocabulary::unknown("profile key", key.get_ref(), PROFILE_KEYS);
             return Err(Flaw::at(key.span().start, unknown));
@@ -114,7 +109,7 @@ fn split(mut root: Spanned<DeTable<'_>>) -> Result<(ScenarioFile, Tables<'_>), F
             }
         }
     }
-    Ok((tree::deserialize(root)?, tables))
+    Ok((reading::deserialize(root)?, tables))
 }
 
 fn without_faults(file: &ScenarioFile, source: &Source, path: &Path) -> Result<Scenario, Flaw> {
@@ -123,7 +118,7 @@ fn without_faults(file: &ScenarioFile, source: &Source, path: &Path) -> Result<S
         return Err(Flaw::at(0, "a scenario needs at least one [[step]]"));
     }
     let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-    let texts = |list| items(list).iter().map(|word: &tree::Word| word.text().into()).collect();
+    let texts = |list| items(list).iter().map(|word: &reading::Word| word.text().into()).collect();
     let leaks = file.expect.as_ref().and_then(|expect| expect.leaks.as_ref());
     Ok(Scenario {
         name: file.name.as_ref().map_or_else(stem, |name| name.text().into()),
@@ -132,6 +127,8 @@ fn without_faults(file: &ScenarioFile, source: &Source, path: &Path) -> Result<S
         file: Some(path.into()),
         folder: path.parent().unwrap_or(Path::new("")).into(),
         seed: file.seed.read(number::unsigned)?,
+        isolation: file.isolation.read(isolation)?.unwrap_or_default(),
+        backend: file.backend.read(backend)?.unwrap_or_default(),
         timeout: file.timeout.read(number::interval)?,
         env: step::environment(file.env.as_ref())?,
         requires: texts(&file.requires),
@@ -150,13 +147,40 @@ fn faults(
     origin: Origin<'_>,
     steps: &[Step],
 ) -> Result<Vec<Fault>, Flaw> {
-    let mut reader = FaultReader::new(origin, steps);
+    let names = StepNames::of(steps);
+    let find_step = |word: &str| names.find(word, steps);
+    let reader = FaultReader::new(origin.folder, origin.profile, &find_step);
     let read = |table: Spanned<DeTable<'_>>| {
         // The line of `kind` tells a reader more than `[[fault]]` does.
         let start = table.get_ref().get("kind").map_or(table.span(), Spanned::span).start;
-        Ok(Fault { place: Some(source.place(start)), ..reader.read(table)? })
+        let mut fault = reader.read(table)?;
+        fault.place = Some(source.place(start));
+        Ok(fault)
     };
     tables.into_iter().map(read).collect()
+}
+
+pub fn fault_in_words(line: &str, steps: &[Step]) -> Result<Fault, String> {
+    let names = StepNames::of(steps);
+    FaultReader::new(Path::new(""), None, &|word| names.find(word, steps)).read_words(line)
+}
+
+fn isolation(word: &str) -> Result<Isolation, String> {
+    use Isolation::*;
+    vocabulary::choose(
+        "isolation",
+        word,
+        [("auto", Auto), ("namespaces", Namespaces), ("none", None)],
+    )
+}
+
+fn backend(word: &str) -> Result<Backend, String> {
+    use Backend::*;
+    vocabulary::choose(
+        "backend",
+        word,
+        [("auto", Auto), ("preload", Preload), ("seccomp", Seccomp)],
+    )
 }
 
 /// A `never` with a misspelt id would always hold.
@@ -175,18 +199,7 @@ fn check_fault_ids(scenario: &Scenario) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// The id of a step or a fault, which must be fit for lists, words and command lines.
-fn id(word: &str) -> Result<String, String> {
-    let unfit = |c: char| c == ',' || c.is_control();
-    if word.is_empty() || word.len() > 255 || word.contains(unfit) || word.trim() != word {
-        return Err(
-            "an id is 1 to 255 bytes, with no comma, control character or outer blank".into()
-        );
-    }
-    Ok(word.into())
-}
-
 /// Whether `text` can be parsed as TOML in reasonable memory.
 pub fn is_small_enough(text: &str) -> bool {
-    tree::check_size(text).is_ok()
+    reading::check_size(text).is_ok()
 }

@@ -5,8 +5,9 @@ use std::ffi::OsString;
 
 use super::expect::ExpectReader;
 use super::format::{ExpectTable, ReadyTable, StepTable};
-use super::tree::{At, Many, Optional, Word, items};
-use crate::scenario::source::{Flaw, Source};
+use crate::reading::Flaw;
+use crate::reading::{At, Many, Optional, Word, items};
+use crate::scenario::source::Source;
 use crate::scenario::{Action, Glob, Located, Program, Ready, Step};
 use crate::vocabulary::{self, number};
 
@@ -37,7 +38,7 @@ pub fn steps(tables: &[At<StepTable>], source: &Source) -> Result<Vec<Step>, Fla
     let mut ids = Vec::with_capacity(tables.len());
     let mut names = StepNames(HashMap::new());
     for (index, table) in tables.iter().enumerate() {
-        let id = table.value.id.read(super::id)?.unwrap_or_else(|| (index + 1).to_string());
+        let id = table.value.id.read(crate::faults::id)?.unwrap_or_else(|| (index + 1).to_string());
         if names.0.insert(id.clone(), index).is_some() {
             let offset = table.value.id.as_ref().map_or(table.offset, |id| id.offset);
             return Err(Flaw::at(offset, format!("two steps have the id `{id}`")));

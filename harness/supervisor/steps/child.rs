@@ -2,14 +2,19 @@
 
 use std::ffi::{CString, c_char, c_void};
 use std::io;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use libc::*;
 use rustix::process::{Resource, Rlimit};
 use shmfault_shim::sys;
 
-use crate::kernel::check;
-use crate::kernel::signals::Signals;
-use crate::kernel::user::User;
+use crate::os::ptrace::{self, Change, Stop, Thread};
+use crate::os::signals::Signals;
+use crate::os::user::User;
+use crate::os::{check, process};
+
+const STACK_LEN: usize = 4096;
 
 /// What the supervisor changed in itself, and a program gets back as the harness had it.
 #[derive(Clone, Copy)]
@@ -41,26 +46,67 @@ pub(super) struct Child<'a> {
     pub user: Option<&'a User>,
     pub inheritance: Inheritance,
     pub supervisor: i32,
+    /// The child waits until this is set.
+    pub gate: Option<&'static AtomicU32>,
     pub failure: Option<(i32, Stage)>,
 }
 
 impl Child<'_> {
+    /// Returns once the child has become its program, or has failed to.
     pub(super) fn run(&mut self) -> io::Result<i32> {
+        let mut stack = Vec::with_capacity(STACK_LEN);
+        // SAFETY: CLONE_VFORK waits until the child is done with the stack and with `self`.
+        unsafe { self.clone_onto(&mut stack, CLONE_VFORK) }
+    }
+
+    /// Like [`Child::run`], but `seize` gets the child first. `None` if it could not be traced.
+    pub(super) fn run_traced(&mut self, seize: impl FnOnce(i32) -> bool) -> Option<i32> {
+        static GATE: AtomicU32 = AtomicU32::new(0);
+        GATE.store(0, Release);
+        self.gate = Some(&GATE);
+        let mut stack = Vec::with_capacity(STACK_LEN);
+        // SAFETY: this function waits until the child has executed its program or has ended.
+        let pid = unsafe { self.clone_onto(&mut stack, 0) };
+        let is_seized = pid.as_ref().is_ok_and(|pid| seize(*pid));
+        if let (Ok(pid), false) = (&pid, is_seized) {
+            let _ = process::signal(*pid, SIGKILL);
+        }
+        GATE.store(is_seized.into(), Release);
+        let _ = sys::futex_wake(&GATE);
+        let child = Thread(*pid.as_ref().unwrap_or(&0));
+        while pid.is_ok() {
+            match ptrace::peek(Some(child), true) {
+                Ok(Some((_, Change::Stopped(Stop::Signal(signal))))) => child.resume(signal),
+                Ok(Some((_, Change::Stopped(stop)))) if stop != Stop::Exec => child.resume(0),
+                _ => break,
+            }
+        }
+        self.gate = None;
+        if pid.is_ok() && !is_seized {
+            child.reap();
+        }
+        is_seized.then_some(child.0)
+    }
+
+    /// # Safety
+    /// Neither the stack nor `self` may be used until the child has executed its program or has ended.
+    unsafe fn clone_onto(&mut self, stack: &mut Vec<u128>, flags: i32) -> io::Result<i32> {
         extern "C" fn entry(child: *mut c_void) -> i32 {
-            // SAFETY: the thread that lent it is suspended until this process ends or is replaced.
+            // SAFETY: see `clone_onto`.
             let child = unsafe { &mut *child.cast::<Child>() };
+            while let Some(gate) = child.gate.filter(|gate| gate.load(Acquire) == 0) {
+                let _ = sys::futex_wait(gate, 0, &sys::to_timespec(100_000_000));
+                if std::os::unix::process::parent_id() as i32 != child.supervisor {
+                    return 127;
+                }
+            }
             child.failure = child.become_program().err();
             127
         }
-        let mut stack = Vec::<u128>::with_capacity(4096);
-        // SAFETY: the stack and `self` outlive the child's use of them, as CLONE_VFORK waits.
+        // SAFETY: passed on to the caller.
         check(unsafe {
-            clone(
-                entry,
-                stack.as_mut_ptr().add(stack.capacity()).cast(),
-                CLONE_VM | CLONE_VFORK | SIGCHLD,
-                (self as *mut Child).cast(),
-            )
+            let top = stack.as_mut_ptr().add(stack.capacity());
+            clone(entry, top.cast(), CLONE_VM | SIGCHLD | flags, (self as *mut Child).cast())
         })
     }
 

@@ -7,10 +7,9 @@ use libc::{SIGINT, SIGKILL, SIGQUIT, SIGTERM};
 use shmfault_engine::region::RUN_VARIABLE;
 
 use super::{LOOK_INTERVAL, Steps};
-use crate::kernel::process::{self, Descendant};
-use crate::kernel::signals;
-use crate::outcome::Ending;
-use crate::run::RunError;
+use crate::os::process::{self, Descendant};
+use crate::os::signals;
+use crate::outcome::{Ending, RunError};
 use crate::supervisor::tree::Tree;
 
 /// How long the helpers of a program that has ended may stay busy before they are killed, and how
@@ -25,8 +24,7 @@ impl Steps<'_> {
         let has_ended = self.running[&step].ending.is_some();
         desk.lock().drain();
         move |child| {
-            // SAFETY: it takes a plain number.
-            let by_group = || unsafe { libc::getpgid(child.pid) } == root;
+            let by_group = || process::group(child.pid) == root;
             let by_variable = || {
                 process::variable(child.pid, RUN_VARIABLE)
                     .is_some_and(|value| value.starts_with(format!("{step}:").as_bytes()))
@@ -35,7 +33,7 @@ impl Steps<'_> {
             child.pid == root && !has_ended
                 || desk
                     .lock()
-                    .reach
+                    .processes
                     .step_of(child.pid)
                     .map_or_else(|| by_group() || by_variable(), |seen| seen == step)
         }
@@ -45,6 +43,7 @@ impl Steps<'_> {
         self.wait_until(Some(Instant::now()), None, |_| false)?;
         let (pid, has_ended) = (self.running[&step].pid, self.running[&step].ending.is_some());
         self.running.entry(step).and_modify(|running| running.sent.push(signal));
+        self.desk.lock().processes.signalled_step(step, signal);
         let (belongs, ends_it) = (
             self.belongs_to(step),
             matches!(signal, SIGTERM | SIGINT | SIGQUIT) || signals::would_end(pid, signal),

@@ -1,6 +1,5 @@
 //! Runs a scenario's steps in order, until one fails.
 
-pub mod capture;
 mod child;
 mod ending;
 mod ready;
@@ -12,18 +11,17 @@ use std::io::Read;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use self::capture::Capture;
 pub use self::child::Inheritance;
 use self::spawn::NotStarted;
 use super::desk::SharedDesk;
-use super::tree::{Ended, Tree};
-use crate::kernel::process;
-use crate::outcome::{Cause, Ending, Outcome, StepOutcome};
-use crate::report::words;
-use crate::run::RunError;
-use crate::run::job::Job;
+use super::job::Job;
+use super::tree::{Ended, SENT_TO_GROUP, Tree};
+use crate::judge::{self, Capture, StepSoFar};
+use crate::os::log::debug;
+use crate::os::{process, signals};
+use crate::outcome::{Cause, Ending, Outcome, RunError, StepOutcome};
 use crate::scenario::{Action, Program, Text};
-use crate::verdict::{self, Observed};
+use crate::text;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often to look for what nothing announces, such as a file or the end of a daemon.
@@ -34,7 +32,7 @@ const REPORTED: usize = 4 << 20;
 const REPORTED_EACH: usize = 512 << 10;
 
 pub struct Steps<'a> {
-    job: &'static Job<'static>,
+    job: &'static Job,
     desk: SharedDesk,
     tree: Tree<'a>,
     inheritance: Inheritance,
@@ -87,10 +85,13 @@ impl<'a> Steps<'a> {
     pub fn run(&mut self) -> Result<bool, RunError> {
         let steps = &self.job.scenario.steps;
         for (index, step) in steps.iter().enumerate() {
-            if !self.outcome.failures.is_empty() || self.desk.lock().machine.trouble.is_some() {
+            if !self.outcome.failures.is_empty()
+                || self.desk.lock().simulation.machine.trouble.is_some()
+            {
                 return Ok(false);
             }
-            self.desk.lock().machine.plant_before(index);
+            self.desk.lock().simulation.before_step(index);
+            debug!("step {}", step.id);
             match step.action {
                 Action::Run(ref program) => self.run_program(index, program)?,
                 Action::Kill { step, signal } => self.kill(index, step, signal)?,
@@ -104,13 +105,13 @@ impl<'a> Steps<'a> {
     }
 
     fn deadline(&self, index: usize) -> Option<Instant> {
-        let (scenario, options) = (self.job.scenario, self.job.options);
+        let Job { scenario, options, .. } = self.job;
         let timeout = scenario.steps[index].timeout.or(options.timeout).or(scenario.timeout);
         Instant::now().checked_add(timeout.or((!options.transparent).then_some(DEFAULT_TIMEOUT))?)
     }
 
     fn run_program(&mut self, index: usize, program: &Program) -> Result<(), RunError> {
-        let (plan, started) = (self.desk.lock().machine.faults.plan, Instant::now());
+        let (plan, started) = (self.desk.lock().simulation.machine.faults.plan, Instant::now());
         let mut running = Running {
             pid: 0,
             started,
@@ -121,7 +122,7 @@ impl<'a> Steps<'a> {
             is_judged: false,
             reported: None,
         };
-        for (stream, text) in verdict::texts_about(self.job.scenario, index) {
+        for (stream, text) in judge::texts_about(&self.job.scenario, index) {
             running.streams[stream].watch_for(text);
         }
         for ready in &program.ready {
@@ -129,12 +130,24 @@ impl<'a> Steps<'a> {
                 running.streams[stream].watch_for(&Text::Contains(needle.into()));
             }
         }
+        if self.job.options.transparent {
+            // A signal that the group has had so far came too early for the command.
+            self.tree.wait(&[], Some(Duration::ZERO))?;
+            self.tree.passed_signals.iter_mut().for_each(|signal| *signal &= !SENT_TO_GROUP);
+        }
         // Held, so that the program's check-in cannot be read before it is expected.
         let mut desk = self.desk.lock();
-        match spawn::start(self.job, plan, index, program, self.inheritance) {
+        match spawn::start(
+            self.job,
+            plan,
+            index,
+            program,
+            self.inheritance,
+            self.tree.tracer.as_mut(),
+        ) {
             Ok(child) => {
                 running.pid = child.pid;
-                desk.reach.started(index, child.pid, child.path, child.kind);
+                desk.processes.started(index, child.pid, child.path, child.why_it_may_escape);
                 self.pipes.extend(
                     child
                         .pipes
@@ -148,8 +161,8 @@ impl<'a> Steps<'a> {
                 (running.ending, running.is_judged) =
                     (Some((Ending::NotStarted(errno), started)), true);
                 let actual = format!("cannot {what}: {}", std::io::Error::from_raw_os_error(errno));
-                self.outcome.failures.push(verdict::failure(
-                    self.job.scenario,
+                self.outcome.failures.push(judge::failure(
+                    &self.job.scenario,
                     index,
                     Cause::Start,
                     None,
@@ -180,6 +193,7 @@ impl<'a> Steps<'a> {
     ) -> Result<bool, RunError> {
         loop {
             self.take_endings();
+            self.pass_signals_on();
             if is_done(self) {
                 return Ok(true);
             }
@@ -190,16 +204,9 @@ impl<'a> Steps<'a> {
                 self.read(pipe);
             }
             if self.job.options.transparent {
-                self.running
-                    .values()
-                    .for_each(|running| self.tree.mirror_stop(running.pid, self.inheritance.group));
-            }
-            for signal in std::mem::take(&mut self.tree.passed_signals) {
-                self.take_endings();
-                self.running
-                    .values()
-                    .filter(|running| running.ending.is_none())
-                    .for_each(|running| _ = process::signal(running.pid, signal));
+                for running in self.running.values() {
+                    self.tree.mirror_stop(running.pid, self.inheritance.group);
+                }
             }
             if left == Some(Duration::ZERO) {
                 self.take_endings();
@@ -208,8 +215,31 @@ impl<'a> Steps<'a> {
         }
     }
 
+    /// Gives a wrapped command the signals that were meant for it and have not reached it.
+    fn pass_signals_on(&mut self) {
+        for passed in std::mem::take(&mut self.tree.passed_signals) {
+            let signal = i32::from(passed & !SENT_TO_GROUP);
+            // `pkill -f shmfault` reaches all that a signal to the group does, and this process too.
+            let reached_group = passed & SENT_TO_GROUP != 0 && !signals::take_pending(signal);
+            for (step, running) in self.running.iter().filter(|(_, it)| it.ending.is_none()) {
+                self.desk.lock().processes.signalled_step(*step, signal);
+                if !reached_group || process::group(running.pid) != self.inheritance.group {
+                    let _ = process::signal(running.pid, signal);
+                }
+            }
+        }
+    }
+
     fn take_endings(&mut self) {
-        for Ended { pid, ending, segfaulted } in self.tree.ended.drain(..) {
+        for Ended { pid, ending, segfaulted, group, name } in self.tree.ended.drain(..) {
+            debug!("process {pid}: {ending}");
+            if let Ending::Signalled(signal) = ending {
+                let leader = self.running.iter().find(|(_, running)| running.pid == group);
+                let step = leader.or(self.running.last_key_value()).map_or(0, |(step, _)| *step);
+                let mut desk = self.desk.lock();
+                desk.drain();
+                desk.died(pid, signal, step as u16, &name);
+            }
             if let Some(running) = self
                 .running
                 .values_mut()
@@ -262,22 +292,22 @@ impl<'a> Steps<'a> {
         };
         let ending = running.ending.map(|(ending, _)| ending);
         let is_due = ending.is_some() && !std::mem::replace(&mut running.is_judged, true);
-        let mut observed = Observed {
+        let mut observed = StepSoFar {
             step,
             ending,
             segfaulted: running.segfaulted,
             sent: &running.sent,
             streams: &mut running.streams,
-            journal: &desk.journal,
+            journal: &desk.recorder.journal,
         };
-        self.outcome.failures.extend(verdict::judge_step(
-            self.job.scenario,
+        self.outcome.failures.extend(judge::judge_step(
+            &self.job.scenario,
             (index != step).then_some(index),
             is_due,
             &mut observed,
         )?);
         let is_named_later =
-            verdict::steps_about(self.job.scenario, step).any(|(later, _)| later > index);
+            judge::steps_about(&self.job.scenario, step).any(|(later, _)| later > index);
         if running.is_judged && !is_named_later {
             self.close_streams(step);
         }
@@ -305,6 +335,9 @@ impl<'a> Steps<'a> {
             running.ending.get_or_insert((Ending::Stopped, Instant::now()));
         }
         let killed = self.tree.kill(|_| true);
+        // These have no say in how a step ended, but they may have crashed before.
+        self.take_endings();
+        killed.pids.iter().for_each(|pid| self.desk.lock().processes.excuse(*pid));
         if self.job.options.transparent && !killed.pids.is_empty() {
             let count = killed.pids.len();
             self.outcome.notes.push(format!(
@@ -313,7 +346,7 @@ impl<'a> Steps<'a> {
             ));
         }
         if !killed.immune.is_empty() {
-            let pids = words::some_of(killed.immune.iter().map(i32::to_string), 10);
+            let pids = text::some_of(killed.immune.iter().map(i32::to_string), 10);
             return Err(RunError::Tool(format!(
                 "cannot end the run's processes that gained privileges: {pids}"
             )));
@@ -335,6 +368,7 @@ impl<'a> Steps<'a> {
                 id,
                 ending,
                 segfaulted: running.segfaulted,
+                crashed: self.desk.lock().processes.has_crashed(running.pid),
                 started: running.started - began,
                 duration: ended - running.started,
                 stdout,

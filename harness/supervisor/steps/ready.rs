@@ -1,12 +1,12 @@
 //! Waits until a background step is ready.
 
 use super::{LOOK_INTERVAL, Steps, spawn};
-use crate::kernel::{shm_folder, system_v};
-use crate::outcome::{Cause, Ending};
-use crate::run::RunError;
-use crate::scenario::{Glob, Program, Ready};
+use crate::faults::Glob;
+use crate::os::{shm_folder, system_v};
+use crate::outcome::{Cause, Ending, RunError};
+use crate::scenario::{Program, Ready};
 use crate::supervisor::tree::Tree;
-use crate::{verdict, vocabulary};
+use crate::{judge, vocabulary};
 
 impl Steps<'_> {
     pub(super) fn await_readiness(
@@ -43,10 +43,10 @@ impl Steps<'_> {
                     });
                 let expected = format!(
                     "the step to become ready: {}",
-                    verdict::describe_readiness(&ready.value)
+                    judge::describe_readiness(&ready.value)
                 );
-                self.outcome.failures.push(verdict::failure(
-                    self.job.scenario,
+                self.outcome.failures.push(judge::failure(
+                    &self.job.scenario,
                     index,
                     Cause::Start,
                     ready.place.as_ref(),
@@ -62,20 +62,19 @@ impl Steps<'_> {
 
     /// Whether the run has an object with this key, or with a name that matches.
     fn has_object(&self, object: &str) -> bool {
-        use shmfault_engine::call::Object;
+        use shmfault_engine::call::{Class, Object};
         let desk = self.desk.lock();
-        let is_ours = |object| !desk.machine.ledger.is_foreign(object);
+        let space = &desk.simulation.machine.space;
         let has_key = |key| {
-            system_v::segment_by_key(key).is_some_and(|id| is_ours(Object::Segment { key, id }))
-                || system_v::semaphores_by_key(key)
-                    .is_some_and(|id| is_ours(Object::Semaphores { key, id }))
+            let find = |class: &Class| Some(class.object(key, system_v::by_key(*class, key)?));
+            Class::ALL.iter().filter_map(find).any(|object| !space.is_foreign(object))
         };
         let glob = Glob::name(object);
         let matches = |name: &[u8]| glob.as_ref().is_ok_and(|glob| glob.has_name(name));
         vocabulary::number::key(object).is_ok_and(has_key)
             || shm_folder::names()
                 .iter()
-                .any(|name| matches(name) && !desk.machine.ledger.is_foreign(Object::Name(name)))
+                .any(|name| matches(name) && !space.is_foreign(Object::Name(name)))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Starts a step's program, with the shim or under seccomp.
+//! Starts a step's program, with the shim or under the tracer.
 
 use std::ffi::{CString, OsStr, OsString, c_char};
 use std::fs::File;
@@ -9,16 +9,19 @@ use std::path::{Path, PathBuf};
 
 use libc::{EACCES, EINVAL, EIO, ENOENT};
 use rustix::pipe::PipeFlags;
-use shmfault_engine::plan::Plan;
-use shmfault_engine::region::{LAUNCH_VARIABLE, RUN_VARIABLE};
+use shmfault_engine::plan::{Features, Plan};
+use shmfault_engine::region::RUN_VARIABLE;
 use shmfault_shim::program::{self, Program as Kind};
 use shmfault_shim::text::Text;
 
 use super::child::{Child, Inheritance, Stage};
-use crate::kernel::process;
-use crate::kernel::user::User;
-use crate::run::job::Job;
+use crate::judge::Why;
+use crate::os::process;
+use crate::os::ptrace::{self, Thread};
+use crate::os::user::User;
 use crate::scenario::{Program, shell};
+use crate::supervisor::job::Job;
+use crate::supervisor::tracer::Tracer;
 
 const SCRATCH_VARIABLE: &str = "SHMFAULT_TMP";
 
@@ -26,9 +29,10 @@ pub struct Started {
     pub pid: i32,
     /// Standard output and standard error, unless the run is transparent.
     pub pipes: [Option<File>; 2],
-    /// The file that was executed, and what it is.
+    /// The file that was executed.
     pub path: Vec<u8>,
-    pub kind: Kind,
+    /// Why it is out of reach if no shim checks in. `None` if it is traced.
+    pub why_it_may_escape: Option<Why>,
 }
 
 /// Why a program did not start: the errno, and what was being done.
@@ -123,6 +127,7 @@ pub fn start(
     step: usize,
     program: &Program,
     inheritance: Inheritance,
+    tracer: Option<&mut Tracer>,
 ) -> Result<Started, NotStarted> {
     let user = program.user.as_deref().and_then(|name| job.users.get(name));
     let (mut environment, folder) = (Environment::of(job, program, user), folder_of(job, program));
@@ -137,13 +142,9 @@ pub fn start(
         .map_err(|errno| NotStarted(errno, running.clone()))?;
     let from_here = c_string(folder.join(&path).into_os_string().into_vec())?;
 
-    let mut kind = Kind::at(&from_here);
-    let mut executed = path.clone().into_os_string().into_vec();
-    if kind.needs_trap(plan) && program::is_runnable(&from_here) {
-        environment.set(LAUNCH_VARIABLE, &path);
-        (executed, kind) = (plan.text(plan.head.launcher).to_vec(), Kind::Dynamic);
-    }
-    if kind != Kind::Foreign {
+    let kind = Kind::at(&from_here);
+    let executed = path.clone().into_os_string().into_vec();
+    if kind != Kind::Foreign && !plan.head.features.has(Features::ALWAYS_TRACE) {
         let shim = job.folder.shim().into_os_string();
         let preloads = environment
             .get("LD_PRELOAD")
@@ -180,9 +181,20 @@ pub fn start(
         user,
         inheritance,
         supervisor: process::own_pid(),
+        gate: None,
         failure: None,
     };
-    let pid = child.run().map_err(|error| {
+    let mut why_it_may_escape = Some(Why::of(kind));
+    let mut traced = None;
+    if let Some(tracer) = tracer.filter(|_| kind.needs_tracer(plan)) {
+        traced = child.run_traced(|pid| {
+            let seized = tracer.seize(pid, Thread(pid), step as u16);
+            why_it_may_escape =
+                seized.err().map(|it| Why::NotTraced(ptrace::explain_refusal(pid, &it)));
+            why_it_may_escape.is_none()
+        });
+    }
+    let pid = traced.map_or_else(|| child.run(), Ok).map_err(|error| {
         NotStarted(error.raw_os_error().unwrap_or(EIO), "start a process".into())
     })?;
     match child.failure {
@@ -190,7 +202,7 @@ pub fn start(
             pid,
             pipes: streams.map_or([None, None], |streams| streams.ours.map(Some)),
             path: path.into_os_string().into_vec(),
-            kind,
+            why_it_may_escape,
         }),
         Some((errno, Stage::Folder)) => Err(NotStarted(
             errno,

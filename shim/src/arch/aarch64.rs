@@ -60,11 +60,13 @@ pub(crate) use jump_to_choice;
 #[unsafe(naked)]
 pub(crate) unsafe extern "C" fn choose_and_jump() {
     core::arch::naked_asm!(
-        "stp x29, x30, [sp, #-80]!; mov x29, sp",
+        "stp x29, x30, [sp, #-208]!; mov x29, sp",
+        "stp q0, q1, [sp, #80]; stp q2, q3, [sp, #112]; stp q4, q5, [sp, #144]; stp q6, q7, [sp, #176]",
         "stp x0, x1, [sp, #16]; stp x2, x3, [sp, #32]; stp x4, x5, [sp, #48]; stp x6, x7, [sp, #64]",
-        "mov x0, x9; mov x1, x30; blr x10; mov x16, x0",
+        "mov x2, x0; mov x0, x9; mov x1, x30; blr x10; mov x16, x0",
+        "ldp q0, q1, [sp, #80]; ldp q2, q3, [sp, #112]; ldp q4, q5, [sp, #144]; ldp q6, q7, [sp, #176]",
         "ldp x0, x1, [sp, #16]; ldp x2, x3, [sp, #32]; ldp x4, x5, [sp, #48]; ldp x6, x7, [sp, #64]",
-        "ldp x29, x30, [sp], #80; br x16",
+        "ldp x29, x30, [sp], #208; br x16",
     )
 }
 

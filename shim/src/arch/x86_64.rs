@@ -57,8 +57,8 @@ macro_rules! gather_arguments {
 }
 pub(crate) use gather_arguments;
 
-/// The body of a naked function that jumps to the address that `$choose(&$with, return address)`
-/// gives. The function there finds the arguments and the caller as they were.
+/// The body of a naked function that jumps to the address that
+/// `$choose(&$with, return address, first argument)` gives. The function there finds the arguments and the caller as they were.
 macro_rules! jump_to_choice {
     ($choose:path, $with:path) => {
         core::arch::naked_asm!(
@@ -69,13 +69,19 @@ macro_rules! jump_to_choice {
 }
 pub(crate) use jump_to_choice;
 
-/// The part of `jump_to_choice` that all share. A variadic function reads rax too.
+/// The part of `jump_to_choice` that all share. A variadic function reads rax and xmm0 to xmm7 too.
 #[unsafe(naked)]
 pub(crate) unsafe extern "C" fn choose_and_jump() {
     core::arch::naked_asm!(
-        "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push rax",
-        "mov rdi, r10; mov rsi, [rsp + 56]; call r11; mov r11, rax",
-        "pop rax; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
+        "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push rax; sub rsp, 128",
+        ".irp n, 0,1,2,3,4,5,6,7",
+        r"movups [rsp + 16 * \n], xmm\n",
+        ".endr",
+        "mov rdx, rdi; mov rdi, r10; mov rsi, [rsp + 184]; call r11; mov r11, rax",
+        ".irp n, 0,1,2,3,4,5,6,7",
+        r"movups xmm\n, [rsp + 16 * \n]",
+        ".endr",
+        "add rsp, 128; pop rax; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
         "jmp r11",
     )
 }

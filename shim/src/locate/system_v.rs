@@ -35,6 +35,16 @@ pub fn semaphores_at(index: i32) -> Option<(i32, semid_ds)> {
     }
 }
 
+/// Like [`segment_at`], for a message queue.
+pub fn queue_at(index: i32) -> Option<(i32, msqid_ds)> {
+    // The libc crate lacks these.
+    const MSG_STAT: i32 = 11;
+    const MSG_STAT_ANY: i32 = 13;
+    // SAFETY: each of the commands fills in a `msqid_ds`.
+    let ask = |cmd| unsafe { sys::fetch(SYS_msgctl, [index as usize, cmd as usize, 0], 2) };
+    status_at(index, [MSG_STAT_ANY, MSG_STAT], ask).ok()
+}
+
 /// A kernel that lacks the first command answers as it does for an unused index, so the others are
 /// always tried. They need the right to read the object.
 fn status_at<T>(

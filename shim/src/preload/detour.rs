@@ -72,7 +72,7 @@ fn exported_hook(detour: &Detour) -> Option<usize> {
 fn lay_once() {
     // This may need the loader's lock, which a waiting thread may hold, so it comes first.
     let libraries = loaded::from_shim().skip(1);
-    let process = sys::ask(libc::SYS_getpid);
+    let process = sys::pid();
     loop {
         match STATE.load(Acquire) {
             LAID => return,

@@ -3,7 +3,7 @@
 use core::mem::MaybeUninit;
 
 use libc::c_char;
-use shmfault_engine::region::{LAUNCH_VARIABLE, RUN_VARIABLE};
+use shmfault_engine::region::RUN_VARIABLE;
 
 use super::pointers;
 use super::run::Run;
@@ -19,13 +19,6 @@ unsafe extern "C" {
 /// An `envp`, which may be null.
 #[derive(Clone, Copy)]
 pub struct Environment(pub usize);
-
-/// What a child's environment is to hold.
-#[derive(Clone, Copy)]
-pub struct Wanted<'a> {
-    pub shim: bool,
-    pub launch: Option<&'a [u8]>,
-}
 
 fn value_of<'a>(entry: &'a [u8], name: &str) -> Option<&'a [u8]> {
     entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")
@@ -56,7 +49,8 @@ impl Environment {
     pub fn is_readable(self) -> bool {
         let mut entries = (0..).map(|index| pointers::word(self.0.wrapping_add(index * WORD)));
         let last = entries.find(|entry| {
-            entry.is_none_or(|entry| entry == 0 || pointers::string(entry).is_none())
+            // SAFETY: the string belongs to the call under way.
+            entry.is_none_or(|entry| entry == 0 || unsafe { pointers::string(entry) }.is_none())
         });
         !self.exists() || last == Some(Some(0))
     }
@@ -75,27 +69,21 @@ impl Environment {
         self.entries().find_map(|entry| value_of(entry, name))
     }
 
-    /// Calls `with` on this environment or, if it is not as wanted, on a copy that is.
-    pub fn adjusted<R>(self, run: Run, wanted: Wanted, with: impl FnOnce(Environment) -> R) -> R {
+    /// Calls `with` on this environment or, if that would not do for a child, on a copy that does.
+    pub fn adjusted<R>(self, run: Run, has_shim: bool, with: impl FnOnce(Environment) -> R) -> R {
         let shim = run.plan.text(run.plan.head.shim);
         // Of several, the loader takes the last.
         let preloads =
             self.entries().filter_map(|entry| value_of(entry, PRELOAD)).last().unwrap_or_default();
-        if libraries(preloads).any(|library| library == shim) == wanted.shim
+        if libraries(preloads).any(|library| library == shim) == has_shim
             && self.get(RUN_VARIABLE).is_some()
-            && self.get(LAUNCH_VARIABLE).or(wanted.launch).is_none()
         {
             return with(self);
         }
 
         let variable = run.process().variable.bytes();
         let list_len = (self.entries().count() + 4) * WORD;
-        let len = list_len
-            + preloads.len()
-            + shim.len()
-            + variable.len()
-            + wanted.launch.map_or(0, <[u8]>::len)
-            + 64;
+        let len = list_len + preloads.len() + shim.len() + variable.len() + 64;
         // The stack serves if it can, as memory mapped by a vfork child would stay in its parent.
         let mut stack = [const { MaybeUninit::<usize>::uninit() }; 512];
         let mapped = (len > size_of_val(&stack))
@@ -106,16 +94,12 @@ impl Environment {
 
         let mut copy =
             Copy { next_entry: start as *mut usize, next_byte: (start + list_len) as *mut u8 };
-        let is_ours = |entry| {
-            [PRELOAD, RUN_VARIABLE, LAUNCH_VARIABLE]
-                .iter()
-                .any(|name| value_of(entry, name).is_some())
-        };
+        let is_ours =
+            |entry| [PRELOAD, RUN_VARIABLE].iter().any(|name| value_of(entry, name).is_some());
         self.entries().filter(|entry| !is_ours(entry)).for_each(|entry| copy.keep(entry.as_ptr()));
         let others = libraries(preloads).filter(|library| *library != shim);
-        copy.add(PRELOAD, wanted.shim.then_some(shim).into_iter().chain(others));
+        copy.add(PRELOAD, has_shim.then_some(shim).into_iter().chain(others));
         copy.add(RUN_VARIABLE, Some(variable).into_iter());
-        copy.add(LAUNCH_VARIABLE, wanted.launch.into_iter());
         copy.keep(core::ptr::null());
 
         let result = with(Environment(start));

@@ -1,16 +1,16 @@
-//! Follows the target's children: each program gets the shim or the seccomp filter, whichever
+//! Follows the target's children: each program gets the shim or the tracer, whichever
 //! reaches it, and the supervisor hears of it so that none escapes unnoticed.
 
 use core::ffi::CStr;
 
 use libc::*;
-use shmfault_engine::mail::Topic;
+use shmfault_engine::message::Message;
 use shmfault_engine::plan::Features;
 
-use super::environment::{Environment, Wanted};
+use super::environment::Environment;
 use super::run::Run;
 use super::symbol::{Convention, Real};
-use super::{hooks, mail, mappings, paths, pointers, quick, trap};
+use super::{hooks, mail, mappings, paths, pointers, quick, small_shm};
 use crate::arch::Words;
 use crate::locate::Locator;
 use crate::program::{self, Program};
@@ -29,12 +29,19 @@ enum Named {
 impl Named {
     fn find(self, run: Run, found: &mut Text) -> Option<&CStr> {
         match self {
-            Named::Path(path) => Some(found.push(pointers::string(path)?)?.c_str()),
+            // SAFETY: the string belongs to the call under way.
+            Named::Path(path) => Some(found.push(unsafe { pointers::string(path) }?)?.c_str()),
             Named::Searched(name) => {
-                program::find(pointers::string(name)?, Environment::current().get("PATH"), found)
+                // SAFETY: the string belongs to the call under way.
+                program::find(
+                    unsafe { pointers::string(name) }?,
+                    Environment::current().get("PATH"),
+                    found,
+                )
             }
             Named::At(folder, path) => {
-                let path = pointers::string(path)?;
+                // SAFETY: the string belongs to the call under way.
+                let path = unsafe { pointers::string(path) }?;
                 if !path.starts_with(b"/") {
                     found.push(Locator { plan: &run.plan, thread: None }.link(folder)?.bytes())?;
                     found.push(if path.is_empty() { b"" } else { b"/" })?;
@@ -46,38 +53,65 @@ impl Named {
     }
 }
 
-fn announce(run: Run, pid: i32, path: &CStr, program: Program, trap_errno: i32) {
-    mail::send(run, Topic::Exec, |message| {
-        (message.value, message.args.cmd, message.errno) = (pid.into(), program as i32, trap_errno);
-        message.set_text(path.to_bytes());
-    });
+/// The shim, libc and the region take about half of this.
+const LEAST_ADDRESS_SPACE: u64 = 16 << 20;
+
+/// How the run reaches a program that is about to be started.
+struct Reach {
+    program: Program,
+    has_shim: bool,
+    is_traced: bool,
+}
+
+impl Reach {
+    /// Has the tracer stand by, if the program needs it.
+    fn prepare(run: Run, path: Option<&CStr>) -> Reach {
+        let program = path.map_or(Program::Dynamic, Program::at);
+        // A sandbox may have hidden the shim.
+        let can_load = sys::access(run.plan.text(run.plan.head.shim).as_ptr() as usize, R_OK)
+            .is_ok()
+            && sys::address_space_limit() >= LEAST_ADDRESS_SPACE;
+        let is_traced = program.needs_tracer(&run.plan)
+            || program == Program::Dynamic && !can_load && !run.has(Features::NEVER_TRACE);
+        if let Some(path) = path.filter(|_| is_traced) {
+            mail::send(run, Message::TraceNextProgram { path: path.to_bytes() });
+        }
+        // A loader that cannot load the shim would complain on the target's standard error.
+        Reach { program, has_shim: can_load && program != Program::Foreign, is_traced }
+    }
+
+    /// Has the supervisor expect the shim to check in.
+    fn announce(&self, run: Run, pid: i32, path: Option<&CStr>) {
+        if let Some(path) = path.filter(|_| !self.is_traced) {
+            mail::send(
+                run,
+                Message::Exec { pid, path: path.to_bytes(), program: self.program as u8 },
+            );
+        }
+    }
 }
 
 /// Replaces this process. `words[environment_at]` is the environment.
 fn exec(real: Real, mut words: Words, named: Named, environment_at: usize) -> usize {
-    let (environment, mut found) = (Environment(words[environment_at]), Text::new());
+    let environment = Environment(words[environment_at]);
     let Some(run) = Run::current().filter(|_| environment.is_readable()) else {
         return real.call(words);
     };
-    let mut shim = !run.has(Features::ALWAYS_TRAP);
+    let mut found = Text::new();
     let path = named.find(run, &mut found);
-    if let Some(path) = path {
-        if let Some(errno) = paths::refusal_to_enter(run, path.to_bytes()) {
-            return Convention::Int.fail(errno);
-        }
-        let program = Program::at(path);
-        let trapped = if program.needs_trap(&run.plan) { trap::install(run) } else { Ok(()) };
-        announce(run, sys::ask(SYS_getpid), path, program, trapped.err().unwrap_or(0));
-        // Its loader would complain about the shim on the target's standard error.
-        shim &= program != Program::Foreign;
+    if let Some(errno) = path.and_then(|path| paths::refusal_to_enter(run, path.to_bytes())) {
+        return Convention::Int.fail(errno);
     }
+    small_shm::check_room();
+    let reach = Reach::prepare(run, path);
+    reach.announce(run, sys::pid(), path);
     quick::forget_current_folder();
-    let failed = environment.adjusted(run, Wanted { shim, launch: None }, |environment| {
+    let failed = environment.adjusted(run, reach.has_shim, |environment| {
         words[environment_at] = environment.0;
         real.call(words)
     });
     if path.is_some() {
-        mail::send(run, Topic::ExecFailed, |_| {});
+        mail::send(run, Message::ExecFailed);
     }
     failed
 }
@@ -117,37 +151,28 @@ pub extern "C" fn execle(path: usize, argv: usize) -> usize {
     execve(Real::Function(&hooks::execve::NEXT), [path, argv, environment.unwrap_or(0), 0, 0, 0])
 }
 
-/// Nothing of the shim's runs between `posix_spawn`'s fork and its exec. So a program that needs the
-/// filter is started by way of a small dynamic one, in which the shim takes over: see [`launch`].
 fn spawn(real: Real, mut words: Words, named: Named) -> usize {
-    let (environment, mut found, mut own_pid) = (Environment(words[5]), Text::new(), 0);
+    let environment = Environment(words[5]);
     let Some(run) = Run::current().filter(|_| environment.is_readable()) else {
         return real.call(words);
     };
+    let mut found = Text::new();
     let path = named.find(run, &mut found);
     if let Some(errno) = path.and_then(|path| paths::refusal_to_enter(run, path.to_bytes())) {
         return Convention::Code.fail(errno);
     }
-    let mut program = path.map_or(Program::Dynamic, Program::at);
-    let launch = path.filter(|_| program.needs_trap(&run.plan)).map(CStr::to_bytes);
-    if launch.is_some() {
-        (words[1], program) =
-            (run.plan.text(run.plan.head.launcher).as_ptr() as usize, Program::Dynamic);
-    }
+    let reach = Reach::prepare(run, path);
+    let mut child = 0;
     if words[0] == 0 {
-        words[0] = &raw mut own_pid as usize;
+        words[0] = &raw mut child as usize;
     }
-    let result = environment.adjusted(
-        run,
-        Wanted { shim: program != Program::Foreign, launch },
-        |environment| {
-            words[5] = environment.0;
-            real.call(words)
-        },
-    );
-    if let (Ok(_), Some(path)) = (Convention::Code.read(result), path) {
+    let result = environment.adjusted(run, reach.has_shim, |environment| {
+        words[5] = environment.0;
+        real.call(words)
+    });
+    if Convention::Code.read(result).is_ok() {
         // SAFETY: the real call has stored the child's id there.
-        announce(run, unsafe { *(words[0] as *const pid_t) }, path, program, 0);
+        reach.announce(run, unsafe { *(words[0] as *const pid_t) }, path);
     }
     result
 }
@@ -165,7 +190,7 @@ pub fn shell(real: Real, words: Words) -> usize {
     let (Some(run), own) = (Run::current(), Environment::current()) else {
         return real.call(words);
     };
-    own.adjusted(run, Wanted { shim: true, launch: None }, |adjusted| {
+    own.adjusted(run, true, |adjusted| {
         if adjusted.0 == own.0 {
             return real.call(words);
         }
@@ -180,40 +205,7 @@ pub fn shell(real: Real, words: Words) -> usize {
 pub fn fork(real: Real, words: Words) -> usize {
     let is_attached = || mappings::all().any(|entry| entry.facts().segment.is_some());
     if let Some(run) = Run::current().filter(|run| run.has(Features::FORKS) && is_attached()) {
-        mail::send(run, Topic::Fork, |_| {});
+        mail::send(run, Message::Fork);
     }
     real.call(words)
-}
-
-/// Becomes `program`, with this process's own arguments. A NUL follows `program`.
-pub fn launch(program: &[u8]) -> ! {
-    if let Some(argv) = own_arguments() {
-        execv(program.as_ptr() as usize, argv);
-    }
-    loop {
-        // SAFETY: it only ends the process, with the status of a program that cannot be run.
-        let _ = unsafe { sys::call(SYS_exit_group, [126]) };
-    }
-}
-
-/// An `argv` made from /proc/self/cmdline, as a constructor is not given one on every libc.
-fn own_arguments() -> Option<usize> {
-    // The kernel accepts at most 6 MiB of arguments, their pointers included.
-    const ROOM: usize = 6 << 20;
-    let memory = sys::map_new(0, 2 * ROOM, PROT_READ | PROT_WRITE).ok()?;
-    // SAFETY: the memory is fresh and zeroed, and the two halves do not overlap.
-    let (text, argv) = unsafe {
-        let pointers = core::slice::from_raw_parts_mut(
-            (memory + ROOM) as *mut usize,
-            ROOM / size_of::<usize>(),
-        );
-        (core::slice::from_raw_parts_mut(memory as *mut u8, ROOM), pointers)
-    };
-    let len = sys::read_at(sys::open(c"/proc/self/cmdline", O_RDONLY).ok()?, text, 0).ok()?;
-    for (pointer, argument) in
-        argv.iter_mut().zip(text.get(..len)?.split_inclusive(|byte| *byte == 0))
-    {
-        *pointer = argument.as_ptr() as usize;
-    }
-    Some(memory + ROOM)
 }

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use shmfault_engine::mail::Topic;
+use shmfault_engine::message::Message;
 
 use super::mail;
 use super::run::Run;
@@ -16,7 +16,7 @@ pub fn seek(real: Real, words: Words) -> usize {
     if words[1] == 0 && words[2] as i32 == libc::SEEK_SET {
         before_reading_from_start(|| words[0] as i32);
     }
-    pass_on(real, words)
+    real.pass_on(words)
 }
 
 /// The handler of `fseek`.
@@ -25,7 +25,7 @@ pub fn seek_stream(real: Real, words: Words) -> usize {
     if words[1] == 0 && words[2] as i32 == libc::SEEK_SET {
         rewind(real, words)
     } else {
-        pass_on(real, words)
+        real.pass_on(words)
     }
 }
 
@@ -33,7 +33,7 @@ pub fn seek_stream(real: Real, words: Words) -> usize {
 #[inline(always)]
 pub fn rewind(real: Real, words: Words) -> usize {
     before_reading_from_start(|| descriptor_of(words[0]));
-    pass_on(real, words)
+    real.pass_on(words)
 }
 
 /// The handler of `fsetpos`. In every libc a position begins with its offset.
@@ -41,29 +41,16 @@ pub fn set_position(real: Real, words: Words) -> usize {
     if Run::current().is_some_and(serves_texts) && super::pointers::word(words[1]) == Some(0) {
         return rewind(real, words);
     }
-    pass_on(real, words)
+    real.pass_on(words)
 }
 
-/// The handler of `preadv`.
+/// The handler of `pread` and `preadv`.
 #[inline(always)]
-pub fn read_pieces_at(real: Real, words: Words) -> usize {
+pub fn read_at(real: Real, words: Words) -> usize {
     if words[3] == 0 {
         before_reading_from_start(|| words[0] as i32);
     }
-    pass_on(real, words)
-}
-
-/// The handler of `pread`.
-#[inline(always)]
-pub fn read_at(real: Real, words: Words) -> usize {
-    super::paging::prepare_buffer(words[1], words[2]);
-    read_pieces_at(real, words)
-}
-
-/// Calls and does not jump, so that a detour further on sees that the shim has been here.
-#[inline(always)]
-fn pass_on(real: Real, words: Words) -> usize {
-    core::hint::black_box(real.call(words))
+    real.pass_on(words)
 }
 
 /// The descriptor of a stdio stream, or -1.
@@ -92,6 +79,6 @@ fn refresh(run: Run, fd: i32) {
     if sys::descriptor_status(fd)
         .is_ok_and(|status| status.st_dev == run.plan.head.text_device && status.st_nlink == 0)
     {
-        mail::send(run, Topic::Rewind, |message| message.args.fd = fd);
+        mail::send(run, Message::Rewind { fd });
     }
 }

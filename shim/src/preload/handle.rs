@@ -1,21 +1,21 @@
-//! Takes a hooked call to the engine, and carries out what it decides.
+//! Takes a hooked call to the engine, unless it is plainly of no concern to the run.
 
 use core::sync::atomic::Ordering::Relaxed;
 
 use libc::*;
 use shmfault_engine::bytes;
-use shmfault_engine::call::{Args, Call, CallResult, Caller, Object, SEMAPHORE_PREFIX, SHM_FOLDER};
-use shmfault_engine::intercept::{Backend, Mapping, intercept, is_idle, repeat_error};
-use shmfault_engine::mail::{Message, Reply, Topic};
+use shmfault_engine::call::{Args, Call, Object, SEMAPHORE_PREFIX, SHM_FOLDER};
+use shmfault_engine::intercept::{intercept, is_idle, repeat_error};
 use shmfault_engine::op::Op;
 use shmfault_engine::plan::Features;
 
+use super::hooked::Hooked;
 use super::run::Run;
-use super::symbol::{Convention, Real, set_errno};
-use super::{elsewhere, loaded, mail, mapping, mappings, paging, paths, pointers, quick};
+use super::symbol::{Convention, Real};
+use super::{elsewhere, loaded, mapping, mappings, pointers, quick, small_shm};
 use crate::arch::Words;
 use crate::locate::{self, Locator};
-use crate::request::{PathForm, Request, Subject};
+use crate::request::{Indirect, PathForm, Request, Subject};
 use crate::shapes::Shape;
 use crate::sys;
 use crate::text::Text;
@@ -79,21 +79,24 @@ fn screen(
     let matters = match request.subject {
         Subject::Unrelated => false,
         Subject::Anonymous => run.has(Features::ANONYMOUS),
+        Subject::PrivateMemory => run.has(Features::PRIVATE_MEMORY),
         Subject::Descriptor(_) => any_descriptor_matters(),
         Subject::Address => {
             mappings::may_overlap(request.args.address as usize, request.args.size as usize)
         }
-        Subject::Path { folder, at, form } => match pointers::string(words[at]) {
+        // SAFETY: the string belongs to the call under way.
+        Subject::Path { folder, at, form } => match unsafe { pointers::string(words[at]) } {
             None | Some([]) => form == PathForm::MayBeEmpty && any_descriptor_matters(),
             Some(path) => {
                 let name = plain_name(path, form);
-                if let Some(name) = name
+                if let Some(name) = name.filter(|_| request.indirect == Indirect::None)
                     && let Some(errno) = repeated(run, &request, Object::Name(name))
                 {
                     return convention.fail(errno);
                 }
                 name.is_some()
-                    || form == PathForm::Semaphore
+                    || matches!(form, PathForm::Semaphore | PathForm::Queue)
+                    || request.indirect != Indirect::None
                     || quick::may_matter(run, &request, folder, path)
             }
         },
@@ -101,11 +104,9 @@ fn screen(
             Some(errno) => return convention.fail(errno),
             None => true,
         },
-        // An attach goes into the table of mappings, and paging catches up after a `semop`.
+        // An attach goes into the table of mappings.
         Subject::Id(_) | Subject::Index(_) => {
-            shape.op == Op::Shmat
-                || run.has(Features::PAGING)
-                || !is_idle(&run.plan, &run.live, shape.op)
+            shape.op == Op::Shmat || !is_idle(&run.plan, &run.live, shape.op)
         }
         Subject::Machine => true,
     };
@@ -130,16 +131,22 @@ fn repeated(run: Run, request: &Request, object: Object) -> Option<i32> {
 
 #[inline(never)]
 fn related(run: Run, shape: &Shape, convention: Convention, real: Real, words: &Words) -> usize {
-    let (request, words) = (&(shape.read)(words), *words);
-    let (mut args, mut found, mut other_path) = (request.args, Text::new(), Text::new());
-    let Some(object) = find(run, request, &words, &mut args, &mut found) else {
-        return real.call(words);
+    let mut request = (shape.read)(words);
+    if request.follow_pointers(words, &pointers::word).is_none() {
+        return real.call(*words);
+    }
+    let mut args = request.args;
+    let mut found = Text::new();
+    let Some(object) = find(run, &request, words, &mut args, &mut found) else {
+        return real.call(*words);
     };
-    let mut hooked = Hooked { run, request, convention, real, words, other_path: &mut other_path };
-    let result =
-        intercept(&run.plan, &run.live, &mut hooked, &Call { op: request.op, object, args: &args });
-    paging::catch_up();
-    match result {
+    if object.has_owner() {
+        small_shm::check_room();
+    }
+    let mut other_path = Text::new();
+    let mut hooked = Hooked::new(run, &request, convention, real, *words, &mut other_path);
+    let call = Call { op: request.op, object, args: &args };
+    match intercept(&run.plan, &run.live, &mut hooked, &call) {
         Ok(value) => value as usize,
         Err(errno) => convention.fail(errno),
     }
@@ -157,13 +164,15 @@ fn find<'a>(
         Subject::Unrelated => None,
         Subject::Machine => Some(Object::None),
         Subject::Anonymous => Some(Object::Anonymous),
+        Subject::PrivateMemory => Some(Object::Private),
         Subject::Key => Some(locate::by_key(request.op, words[0] as i32)),
         Subject::Id(id) => Some(locate::by_id(request.op, id, false, args)),
         Subject::Index(index) => Some(locate::by_id(request.op, index, true, args)),
         Subject::Address => mappings::object_at(request.op, args, found),
         Subject::Descriptor(fd) => locator.descriptor(fd, args, found),
         Subject::Path { folder, at, form } => {
-            let path = pointers::string(words[at]).unwrap_or_default();
+            // SAFETY: the string belongs to the call under way.
+            let path = unsafe { pointers::string(words[at]) }.unwrap_or_default();
             if let Some((folder, at)) = request.source {
                 args.inode = sys::status_at(folder, words[at], AT_SYMLINK_NOFOLLOW)
                     .map_or(0, |status| status.st_ino);
@@ -171,6 +180,7 @@ fn find<'a>(
             let follows_last = request.follows_last_link();
             match (plain_name(path, form), form) {
                 (name, PathForm::Memory) => name.map(Object::Name),
+                (_, PathForm::Queue) => posix_name(path).map(Object::NamedQueue),
                 (Some(name), _) if !follows_last || !is_link(words[at]) => Some(Object::Name(name)),
                 (_, PathForm::Semaphore) => Some(Object::Name(
                     found.push(semaphore_prefix())?.push(posix_name(path)?)?.bytes(),
@@ -188,7 +198,7 @@ fn is_link(path: usize) -> bool {
 }
 
 /// What this process's libc puts before the name of a semaphore's file.
-fn semaphore_prefix() -> &'static [u8] {
+pub fn semaphore_prefix() -> &'static [u8] {
     if loaded::is_musl() { b"" } else { SEMAPHORE_PREFIX }
 }
 
@@ -198,7 +208,7 @@ fn plain_name(path: &[u8], form: PathForm) -> Option<&[u8]> {
     match form {
         PathForm::Plain | PathForm::MayBeEmpty => posix_name(locate::below(SHM_FOLDER, path)?),
         PathForm::Memory => posix_name(path),
-        PathForm::Template | PathForm::Semaphore => None,
+        PathForm::Template | PathForm::Semaphore | PathForm::Queue => None,
     }
 }
 
@@ -212,119 +222,4 @@ fn posix_name(mut name: &[u8]) -> Option<&[u8]> {
         && name.len() <= 255
         && !bytes::contains(name, b'/');
     is_plain.then_some(name)
-}
-
-/// One hooked call, as the engine's back end.
-struct Hooked<'a> {
-    run: Run,
-    request: &'a Request,
-    convention: Convention,
-    real: Real,
-    words: Words,
-    other_path: &'a mut Text,
-}
-
-impl Backend for Hooked<'_> {
-    #[inline(always)]
-    fn caller(&self) -> Caller<'_> {
-        self.run.caller()
-    }
-
-    fn now(&self) -> u64 {
-        sys::now()
-    }
-
-    fn sleep(&mut self, nanoseconds: u64) {
-        sys::sleep(nanoseconds);
-    }
-
-    fn signal(&mut self, signal: i32) {
-        let _ = sys::signal_thread(sys::ask(SYS_getpid), sys::ask(SYS_gettid), signal);
-    }
-
-    #[inline(never)]
-    fn send(&mut self, topic: Topic, call: &Call, result: CallResult, fault: u16) -> Reply {
-        let answer = self.request.answer;
-        let address = self.words[answer.at % self.words.len()] as *mut u8;
-        let answered =
-            matches!(topic, Topic::After | Topic::Record) && result.is_ok() && !address.is_null();
-        let len = if answered { answer.len.min(answer.layout.size()) } else { 0 };
-        let is_traced = topic == Topic::Record && self.run.has(Features::STACKS);
-        let frames = is_traced.then(|| super::stack::current(self.run));
-        let is_by_posix_name = matches!(
-            self.request.subject,
-            Subject::Path { form: PathForm::Memory | PathForm::Semaphore, .. }
-        );
-        let fill = |message: &mut Message| {
-            if let Some(frames) = frames {
-                message.frames = frames;
-            }
-            message.set_call(call, result);
-            message.is_by_posix_name = is_by_posix_name.into();
-            (message.fault, message.layout) =
-                (fault, if answered { answer.layout as u8 } else { 0 });
-            // SAFETY: the real call has just filled in `len` bytes there, and an answer has room.
-            unsafe { address.copy_to_nonoverlapping(message.answer.as_mut_ptr().cast(), len) };
-        };
-        let read = |message: &Message| {
-            // SAFETY: as above.
-            unsafe { address.copy_from_nonoverlapping(message.answer.as_ptr().cast(), len) };
-            if message.reply.verdict == Reply::OTHER_PATH {
-                self.other_path.truncate(0).push(message.text());
-            }
-            message.reply
-        };
-        let reply = mail::exchange(self.run, topic, fill, read).unwrap_or(Reply::NOTHING);
-        self.redirect(reply)
-    }
-
-    #[inline(never)]
-    fn perform(&mut self, call: &Call, effects: Mapping) -> CallResult {
-        let (run, real, convention) = (self.run, self.real, self.convention);
-        let mut make = |words| convention.read(real.call(words));
-        let result = mapping::perform(run, call, effects, self.words, &mut make);
-        if let (Ok(_), Subject::Path { at, form: PathForm::Template, .. }) =
-            (result, self.request.subject)
-        {
-            paths::report_created(run, pointers::string(self.words[at]).unwrap_or_default());
-        }
-        result
-    }
-}
-
-impl Hooked<'_> {
-    /// Changes the arguments as the supervisor asked.
-    fn redirect(&mut self, reply: Reply) -> Reply {
-        match (reply.verdict, self.request.subject, self.request.size_at) {
-            (Reply::OTHER_PATH, Subject::Path { at, form, .. }, _) => {
-                let skipped = match form {
-                    PathForm::Memory => SHM_FOLDER.len(),
-                    PathForm::Semaphore => SHM_FOLDER.len() + 1 + semaphore_prefix().len(),
-                    _ => 0,
-                };
-                if form != PathForm::Template && skipped < self.other_path.bytes().len() {
-                    self.words[at] = self.other_path.c_str().as_ptr() as usize + skipped;
-                }
-            }
-            // libc translates this error of `unlink`.
-            (
-                Reply::FAIL,
-                Subject::Path { form: PathForm::Memory | PathForm::Semaphore, .. },
-                _,
-            ) if reply.value == EPERM.into() => {
-                return Reply { value: EACCES.into(), ..reply };
-            }
-            (Reply::OTHER_KEY, ..) => self.words[0] = reply.value as usize,
-            (Reply::OTHER_SIZE, _, Some(at)) => {
-                self.words[at] = reply.value as usize;
-                // stdio reports a short write with the errno of the write that failed.
-                set_errno(ENOSPC);
-            }
-            (Reply::OTHER_SIZE, _, None) => {
-                return Reply { fault: reply.fault, ..Reply::fail(ENOSPC) };
-            }
-            _ => {}
-        }
-        reply
-    }
 }

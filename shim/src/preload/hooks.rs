@@ -6,10 +6,10 @@ use libc::{AT_SYMLINK_NOFOLLOW, c_long};
 
 use super::detour::{self, Detour};
 use super::handle::{frequent_operation, operation};
-use super::indirect::{COPY_FILE_RANGE, FOPEN, FWRITE, OPENAT2};
+use super::indirect::{FOPEN, FWRITE};
 use super::symbol::Convention::{Code, Int, Long, Zero};
-use super::symbol::{NEXT_SYSCALL, OldStat, Real, Symbol};
-use super::{follow, fresh, loaded, mapping, paging, paths, pointers, quick};
+use super::symbol::{Convention, NEXT_SYSCALL, OldStat, Real, Symbol};
+use super::{children, follow, fresh, loaded, mapping, paths, pointers, quick, small_shm};
 use crate::arch::{self, Words, gather_arguments, jump_to_choice};
 use crate::shapes::{self, *};
 
@@ -83,13 +83,15 @@ hooks!(USUAL if "export", |real, words| {
     semget => operation(&SEMGET, Int, real, words);
     semop semtimedop => operation(&SEMOP, Int, real, words);
     semctl => operation(&SEMCTL, Int, real, words);
+    msgget => operation(&MSGGET, Int, real, words);
+    mq_open __mq_open_2 => operation(&MQ_OPEN, Int, real, words);
 
     open open64 => frequent_operation(&OPEN, Int, real, words);
     __open __open64 __open_2 __open64_2 => operation(&OPEN, Int, real, words);
     openat openat64 => frequent_operation(&OPENAT, Int, real, words);
     __openat_2 __openat64_2 => operation(&OPENAT, Int, real, words);
     creat creat64 => operation(&CREAT, Int, real, words);
-    fopen fopen64 _IO_fopen freopen freopen64 => operation(&FOPEN, Zero, real, words);
+    fopen fopen64 _IO_fopen freopen freopen64 => small_shm::opened_stream(operation(&FOPEN, Zero, real, words));
     opendir => operation(&OPENDIR, Zero, real, words);
     mkstemp mkstemp64 mkostemp mkostemp64 mkstemps mkstemps64 mkostemps mkostemps64 => operation(&MKSTEMP, Int, real, words);
     shm_open => frequent_operation(&SHM_OPEN, Int, real, words);
@@ -129,7 +131,7 @@ hooks!(USUAL if "export", |real, words| {
     mprotect => frequent_operation(&MPROTECT, Int, early(real, libc::SYS_mprotect), words);
     munmap => frequent_operation(&MUNMAP, Int, early(real, libc::SYS_munmap), words);
     madvise => frequent_operation(&MADVISE, Int, early(real, libc::SYS_madvise), words);
-    mlock mlock2 => with_range(words, || operation(&MLOCK, Int, real, words));
+    mlock mlock2 => operation(&MLOCK, Int, real, words);
     munlock => operation(&MUNLOCK, Int, real, words);
     mremap => mapping::remap(early(real, libc::SYS_mremap), words);
 
@@ -140,8 +142,7 @@ hooks!(USUAL if "export", |real, words| {
     fseek fseeko fseeko64 => fresh::seek_stream(real, words);
     rewind => fresh::rewind(real, words);
     fsetpos fsetpos64 _IO_fsetpos _IO_fsetpos64 => fresh::set_position(real, words);
-    pread pread64 __pread64 __pread_chk __pread64_chk => fresh::read_at(real, words);
-    preadv preadv64 preadv2 preadv64v2 => fresh::read_pieces_at(real, words);
+    pread pread64 __pread64 __pread_chk __pread64_chk preadv preadv64 preadv2 preadv64v2 => fresh::read_at(real, words);
 
     fork __fork => follow::fork(real, words);
     execve => follow::execve(real, words);
@@ -150,7 +151,12 @@ hooks!(USUAL if "export", |real, words| {
     execveat => follow::execveat(real, words);
     posix_spawn => follow::posix_spawn(real, words);
     posix_spawnp => follow::posix_spawnp(real, words);
-    system popen _IO_popen => paging::after_waiting(follow::shell(real, words));
+    popen _IO_popen => follow::shell(real, words);
+    system => children::shell_ended(follow::shell(real, words));
+    pclose => children::shell_ended(real.call(words));
+    wait __wait wait3 => children::wait(real, words, 0);
+    waitpid __waitpid wait4 => children::wait(real, words, 1);
+    waitid => children::wait_for_details(real, words);
 });
 
 hooks!(BEFORE_GLIBC_2_33 if "export", |real, words| {
@@ -163,19 +169,20 @@ hooks!(BEFORE_GLIBC_2_33 if "export", |real, words| {
 });
 
 hooks!(FREQUENT if "export-frequent", |real, words| {
-    write => with_buffer(words, || operation(&WRITE, Long, real, words));
-    pwrite pwrite64 => with_buffer(words, || operation(&PWRITE, Long, real, words));
-    writev => operation(&WRITEV, Long, real, words);
-    fwrite fwrite_unlocked => with_items(words, || operation(&FWRITE, Zero, real, words));
+    write __write => write_to(&WRITE, Long, real, words);
+    pwrite pwrite64 __pwrite64 => write_to(&PWRITE, Long, real, words);
+    writev => write_to(&WRITEV, Long, real, words);
+    pwritev pwritev64 pwritev2 pwritev64v2 => write_to(&PWRITEV, Long, real, words);
+    fwrite fwrite_unlocked _IO_fwrite => operation(&FWRITE, Zero, real, words);
     sendfile sendfile64 => operation(&SENDFILE, Long, real, words);
-    copy_file_range => operation(&COPY_FILE_RANGE, Long, real, words);
-    send sendto => with_buffer(words, || real.call(words));
-    read __read __read_chk recv __recv_chk recvfrom __recvfrom_chk => paging::after_waiting(with_buffer(words, || real.call(words)));
-    fread fread_unlocked _IO_fread => paging::after_waiting(with_items(words, || real.call(words)));
-    __fread_chk __fread_unlocked_chk => paging::after_waiting(with_items([words[0], words[2], words[3], 0, 0, 0], || real.call(words)));
-    wait waitpid wait4 waitid pclose sem_wait poll select sleep usleep nanosleep clock_nanosleep => paging::after_waiting(real.call(words));
-    sigaction => paging::set_action(real, words);
-    signal => paging::set_handler(real, words);
+    splice copy_file_range => operation(&SPLICE, Long, real, words);
+
+    fdopen _IO_fdopen => small_shm::opened_stream(real.call(words));
+    dup2 __dup2 dup3 => small_shm::duplicate(real, words);
+    aio_write aio_write64 => small_shm::write_later(real, words);
+    fflush => small_shm::flush(real, words);
+    _exit _Exit quick_exit => small_shm::exit(real, words);
+    sigaction __sigaction signal bsd_signal ssignal sysv_signal __sysv_signal sigset => small_shm::set_handler(real, words);
 
     sysinfo => operation(&SYSINFO, Int, real, words);
     getloadavg => operation(&GETLOADAVG, Int, real, words);
@@ -208,19 +215,21 @@ mod syscall {
     detour!(syscall, None);
 }
 
-/// Defines the hooks on functions that ask who called them, and so have to be jumped to.
-macro_rules! lookup_hooks {
-    ($($name:ident)*) => {$(
-        #[cfg_attr(feature = "export", unsafe(no_mangle))]
+/// Defines hooks that have to jump to the real function, because that asks who called it or takes
+/// any number of arguments. `$choose` is the handler, which returns where to jump.
+macro_rules! jumping_hooks {
+    ([$($name:ident)*] if $feature:literal => $choose:path) => {$(
+        #[cfg_attr(feature = $feature, unsafe(no_mangle))]
         #[unsafe(naked)]
         pub unsafe extern "C" fn $name() {
             static NEXT: Symbol = Symbol::new(concat!(stringify!($name), "\0"));
-            jump_to_choice!(detour::before_lookup, NEXT)
+            jump_to_choice!($choose, NEXT)
         }
     )*};
 }
 
-lookup_hooks!(dlopen dlmopen dlvsym);
+jumping_hooks!([dlopen dlmopen dlvsym] if "export" => detour::before_lookup);
+jumping_hooks!([dprintf vdprintf __dprintf_chk __vdprintf_chk] if "export-frequent" => small_shm::print_to);
 
 fn current() -> impl Iterator<Item = &'static Detour> {
     let frequent = if cfg!(feature = "export-frequent") { FREQUENT } else { &[] };
@@ -262,29 +271,18 @@ fn old_mknod(shape: &'static Shape, real: Real, words: Words, as_mknodat: [usize
     }
     let [folder, path, mode, device] = as_mknodat;
     let Some(device) = pointers::word(device) else { return Int.fail(libc::EFAULT) };
+    if device > u32::MAX as usize {
+        return Int.fail(libc::EINVAL);
+    }
     let real = Real::SystemCall(libc::SYS_mknodat);
     operation(&MKDIRAT, Int, real, [folder, path, mode, device, 0, 0])
 }
 
-/// For a call whose second and third arguments are a buffer and its length.
+/// What a program writes, anywhere, may tell of pages that it should not have had.
 #[inline(always)]
-fn with_buffer(words: Words, call: impl FnOnce() -> usize) -> usize {
-    paging::prepare_buffer(words[1], words[2]);
-    call()
-}
-
-/// For a call that needs the pages in the range that its first two arguments give.
-#[inline(always)]
-fn with_range(words: Words, call: impl FnOnce() -> usize) -> usize {
-    paging::prepare_buffer(words[0], words[1]);
-    call()
-}
-
-/// For a call that takes a buffer as `fread` does.
-#[inline(always)]
-fn with_items(words: Words, call: impl FnOnce() -> usize) -> usize {
-    paging::prepare_buffer(words[0], words[1].saturating_mul(words[2]));
-    call()
+fn write_to(shape: &'static Shape, convention: Convention, real: Real, words: Words) -> usize {
+    small_shm::check_room_cheaply();
+    operation(shape, convention, real, words)
 }
 
 #[cfg_attr(feature = "export", unsafe(no_mangle))]
@@ -299,15 +297,17 @@ pub unsafe extern "C" fn syscall(
 ) -> usize {
     let (real, words) = (Real::SystemCall(number), [a, b, c, d, e, f]);
     match (number, shapes::of_system_call(number)) {
-        (libc::SYS_openat2, _) => operation(&OPENAT2, Long, real, words),
         (_, Some(shape)) => operation(shape, Long, real, words),
         (libc::SYS_execve, _) => follow::execve(real, words),
         (libc::SYS_execveat, _) => follow::execveat(real, words),
         (libc::SYS_chdir | libc::SYS_fchdir, _) => quick::change_folder(real, words),
         (libc::SYS_lseek, _) => fresh::seek(real, words),
         (libc::SYS_pread64 | libc::SYS_preadv | libc::SYS_preadv2, _) => {
-            fresh::read_pieces_at(real, words)
+            fresh::read_at(real, words)
         }
+        (libc::SYS_wait4, _) => children::wait(real, words, 1),
+        (libc::SYS_waitid, _) => children::wait_for_details(real, words),
+        (libc::SYS_exit_group, _) => small_shm::exit(real, words),
         (libc::SYS_mremap, _) => mapping::remap(real, words),
         _ if Some(number) == arch::OLD_FORK => follow::fork(real, words),
         _ => real.call(words),

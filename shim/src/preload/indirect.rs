@@ -1,4 +1,4 @@
-//! The shapes of calls whose arguments have to be read through a pointer.
+//! The shapes of stdio's calls, which only libc can read.
 
 use libc::{O_APPEND, O_CREAT, O_EXCL, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY};
 use shmfault_engine::op::Op;
@@ -6,15 +6,14 @@ use shmfault_engine::op::Op;
 use super::{fresh, pointers};
 use crate::arch::Words;
 use crate::request::{Request, Subject};
-use crate::shapes::{OPEN, OPENAT, Shape, WRITE, copy_len};
+use crate::shapes::{OPEN, Shape, WRITE};
 
 pub const FOPEN: Shape = Shape { op: Op::Open, read: read_fopen };
-pub const OPENAT2: Shape = Shape { op: Op::Open, read: read_openat2 };
 pub const FWRITE: Shape = Shape { op: Op::Write, read: read_fwrite };
-pub const COPY_FILE_RANGE: Shape = Shape { op: Op::Write, read: read_copy_file_range };
 
 fn read_fopen(words: &Words) -> Request {
-    let mode = pointers::string(words[1]).unwrap_or_default();
+    // SAFETY: the string belongs to the call under way.
+    let mode = unsafe { pointers::string(words[1]) }.unwrap_or_default();
     let has = |letter| mode.iter().take_while(|byte| **byte != b',').any(|byte| *byte == letter);
     let (access, creation) = match mode.first() {
         Some(b'r') => (O_RDONLY, 0),
@@ -27,13 +26,6 @@ fn read_fopen(words: &Words) -> Request {
     (OPEN.read)(&[words[0], flags as usize, 0, 0, 0, 0])
 }
 
-fn read_openat2(words: &Words) -> Request {
-    match pointers::word(words[2]) {
-        Some(flags) => (OPENAT.read)(&[words[0], words[1], flags, 0, 0, 0]),
-        None => Request::new(Op::Open, Subject::Unrelated),
-    }
-}
-
 fn read_fwrite(words: &Words) -> Request {
     let len = words[1].saturating_mul(words[2]);
     if len == 0 {
@@ -42,10 +34,4 @@ fn read_fwrite(words: &Words) -> Request {
     let request = (WRITE.read)(&[fresh::descriptor_of(words[3]) as usize, 0, len, 0, 0, 0]);
     // The count of items is the size only if they are bytes.
     Request { size_at: request.size_at.filter(|_| words[1] == 1), ..request }
-}
-
-fn read_copy_file_range(words: &Words) -> Request {
-    let offset = if words[3] == 0 { None } else { pointers::word(words[3]) };
-    let request = (WRITE.read)(&[words[2], 0, copy_len(words[4]), 0, 0, 0]);
-    Request { size_at: Some(4), ..offset.map_or(request, |offset| request.offset(offset)) }
 }

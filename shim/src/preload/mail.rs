@@ -3,7 +3,8 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use shmfault_engine::mail::{Message, NO_FAULT, Reply, SLOTS, Topic};
+use shmfault_engine::mail::SLOTS;
+use shmfault_engine::message::{Change, Envelope, Message, Sender};
 use shmfault_engine::plan::Features;
 
 use super::run::{self, Run};
@@ -13,28 +14,29 @@ use crate::sys;
 const PATIENCE: libc::timespec = sys::to_timespec(200_000_000);
 
 /// Sends a message and, if it is a question, waits for the reply.
-pub fn send(run: Run, topic: Topic, fill: impl FnOnce(&mut Message)) -> Reply {
-    exchange(run, topic, fill, |message| message.reply).unwrap_or(Reply::NOTHING)
+#[inline(never)]
+pub fn send(run: Run, message: Message) -> Change<()> {
+    exchange(run, &message, |_| {}, |envelope| envelope.reply().change).unwrap_or(Change::None)
 }
 
-/// Like [`send`], but `read` sees the whole answered message. `None` for a note, or if the
-/// supervisor is gone.
+/// Like [`send`], but `fill` can add to the envelope, and `read` sees all of it once it is answered.
+/// `None` for a note, or if the supervisor is gone.
 pub fn exchange<R>(
     run: Run,
-    topic: Topic,
-    fill: impl FnOnce(&mut Message),
-    read: impl FnOnce(&Message) -> R,
+    message: &Message,
+    fill: impl FnOnce(&mut Envelope),
+    read: impl FnOnce(&Envelope) -> R,
 ) -> Option<R> {
     // A handler that never returns would keep a slot for as long as its thread lives.
     let mut mask = 0;
     let _ = sys::swap_signal_mask(&u64::MAX, &mut mask);
-    let answer = claim(run, topic).and_then(|(slot, tid)| {
+    let answer = claim(run, message).and_then(|(slot, tid)| {
         let mailbox = &run.live.mailbox;
         // SAFETY: the slot is this thread's until it is posted, and again once it is answered.
-        fill(unsafe { &mut *mailbox.message(slot) });
-        deliver(run, topic, slot, tid)?;
+        fill(unsafe { &mut *mailbox.envelope(slot) });
+        deliver(run, message.is_question(), slot, tid)?;
         // SAFETY: as above.
-        let answer = read(unsafe { &*mailbox.message(slot) });
+        let answer = read(unsafe { &*mailbox.envelope(slot) });
         mailbox.state(slot).store(0, Release);
         Some(answer)
     });
@@ -43,8 +45,9 @@ pub fn exchange<R>(
 }
 
 #[inline(never)]
-fn claim(run: Run, topic: Topic) -> Option<(usize, i32)> {
-    let (mailbox, tid) = (&run.live.mailbox, sys::ask(libc::SYS_gettid));
+fn claim(run: Run, message: &Message) -> Option<(usize, i32)> {
+    let mailbox = &run.live.mailbox;
+    let tid = sys::tid();
     let slot = loop {
         if let Some(slot) = mailbox.claim(tid) {
             break slot;
@@ -54,26 +57,27 @@ fn claim(run: Run, topic: Topic) -> Option<(usize, i32)> {
         wait(run, &mailbox.starved, 1)?;
     };
     // SAFETY: the slot is this thread's.
-    let message = unsafe { &mut *mailbox.message(slot) };
-    (message.topic, message.fault, message.reply, message.layout) =
-        (topic as u8, NO_FAULT, Reply::NOTHING, 0);
-    (message.pid, message.tid, message.time) = (sys::ask(libc::SYS_getpid), tid, sys::now());
-    (message.step, message.exe) = (run.process().step, run.process().exe);
+    let envelope = unsafe { &mut *mailbox.envelope(slot) };
+    envelope.put(message);
+    envelope.layout = 0;
+    envelope.time = sys::now();
+    envelope.sender =
+        Sender { pid: sys::pid(), tid, step: run.process().step, exe: run.process().exe };
     Some((slot, tid))
 }
 
 /// Posts the slot. `Some` once it has been answered.
 #[inline(never)]
-fn deliver(run: Run, topic: Topic, slot: usize, tid: i32) -> Option<()> {
+fn deliver(run: Run, is_question: bool, slot: usize, tid: i32) -> Option<()> {
     let mailbox = &run.live.mailbox;
     let posted = mailbox.post(slot, tid);
-    if topic.is_question() || slot == SLOTS / 2 || run.has(Features::RECORD_AT_ONCE) {
+    if is_question || slot == SLOTS / 2 || run.has(Features::RECORD_AT_ONCE) {
         ring(run);
     }
-    while topic.is_question() && mailbox.state(slot).load(Acquire) == posted {
+    while is_question && mailbox.state(slot).load(Acquire) == posted {
         wait(run, mailbox.state(slot), posted)?;
     }
-    topic.is_question().then_some(())
+    is_question.then_some(())
 }
 
 fn ring(run: Run) {
@@ -86,7 +90,7 @@ fn wait(run: Run, futex: &AtomicU32, expected: u32) -> Option<()> {
     let keeper = run.live.mailbox.keeper.load(Relaxed);
     if keeper == libc::FUTEX_OWNER_DIED {
         // What this process went on to create would be in no ledger, and so never be removed.
-        let _ = sys::kill(sys::ask(libc::SYS_getpid), libc::SIGKILL);
+        let _ = sys::kill(sys::pid(), libc::SIGKILL);
     }
     if timed_out && matches!(keeper, 0 | libc::FUTEX_OWNER_DIED) {
         run::rest();

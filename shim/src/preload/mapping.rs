@@ -1,19 +1,16 @@
 //! Makes the calls that map and unmap, with the faults that only the target's own process can
 //! apply: `guard`, `bus` and `occupy`.
 
-use core::sync::atomic::Ordering::Release;
-
 use libc::*;
 use shmfault_engine::call::{Call, CallResult, Object};
 use shmfault_engine::intercept::Mapping;
-use shmfault_engine::mail::Topic;
+use shmfault_engine::message::Message;
 use shmfault_engine::op::Op;
-use shmfault_engine::plan::Features;
 
 use super::mappings::{self, Entry, Facts};
 use super::run::Run;
 use super::symbol::Real;
-use super::{mail, paging, pointers};
+use super::{mail, pointers};
 use crate::arch::{Words, page_size, whole_pages};
 use crate::sys;
 
@@ -26,7 +23,6 @@ pub fn perform(run: Run, call: &Call, effects: Mapping, words: Words, make: Make
         Op::Mmap | Op::Shmat => map(run, call, effects, words, make),
         Op::Shmdt => detach(address, words, make),
         Op::Munmap => make(words).inspect(|_| cut(address, len, true)),
-        Op::Mprotect => protect(address..address.saturating_add(whole_pages(len)), words, make),
         _ => make(words),
     }
 }
@@ -85,42 +81,11 @@ fn map(run: Run, call: &Call, effects: Mapping, mut words: Words, make: Make) ->
         _ if is_guarded => (None, &[]),
         _ => return Ok(base as i64),
     };
-    let is_paged = run.has(Features::PAGING) && !name.is_empty() && effects.bus_from.is_none();
-    let facts = Facts {
-        base,
-        real_base,
-        added,
-        segment,
-        inode: call.args.inode,
-        offset: call.args.offset,
-        prot,
-    };
-    if mappings::add(
-        base..base + len,
-        facts,
-        name,
-        if is_paged { paging::UNARMED } else { paging::EXEMPT },
-    )
-    .is_none()
-    {
-        mail::send(run, Topic::TooManyMappings, |_| {});
+    let facts = Facts { base, real_base, added, segment, inode: call.args.inode };
+    if mappings::add(base..base + len, facts, name).is_none() {
+        mail::send(run, Message::TooManyMappings);
     }
     Ok(base as i64)
-}
-
-/// Paging knows one protection for each mapping, so it goes on only in one that is changed whole.
-fn protect(range: core::ops::Range<usize>, words: Words, make: Make) -> CallResult {
-    let changed = || mappings::overlapping(range.start, range.len());
-    let whole = changed()
-        .find(|entry| range.start <= entry.range().start && entry.range().end <= range.end);
-    let whole = whole.map(|entry| (entry, paging::exempt(entry)));
-    changed().for_each(|entry| _ = paging::exempt(entry));
-    let result = make(words);
-    if let Some((entry, state)) = whole {
-        entry.set_prot(if result.is_ok() { words[2] as i32 } else { entry.facts().prot });
-        entry.paging.store(state, Release);
-    }
-    result
 }
 
 fn attach_prot(flags: i32) -> i32 {
@@ -168,7 +133,7 @@ fn cut(address: usize, len: usize, release: bool) {
             }
             (true, false) => entry.set_range(end..range.end),
             (false, true) => entry.set_range(range.start..address),
-            (false, false) => _ = paging::exempt(entry),
+            (false, false) => {}
         }
     }
 }
@@ -191,23 +156,15 @@ pub fn remap(real: Real, words: Words) -> usize {
     let known = mappings::may_overlap(words[0], words[1])
         .then(|| mappings::overlapping(words[0], words[1]).find(is_whole));
     let Some(entry) = known.flatten() else { return real.call(words) };
-    let state = paging::exempt(entry);
+    super::small_shm::check_room();
     let moved = real.call(words);
-    if moved == usize::MAX {
-        entry.paging.store(state, Release);
-    } else {
+    if moved != usize::MAX {
         let facts = entry.facts();
-        let range = moved..moved + whole_pages(words[2]);
         let name = if facts.segment.is_some() { &[] } else { entry.name() };
-        mappings::add(
-            range,
-            Facts { base: moved, real_base: moved, added: (0, 0), ..facts },
-            name,
-            state,
-        );
+        let moved_facts = Facts { base: moved, real_base: moved, added: (0, 0), ..facts };
+        mappings::add(moved..moved + whole_pages(words[2]), moved_facts, name);
         entry.free();
         release_added(facts);
     }
-    paging::catch_up();
     moved
 }

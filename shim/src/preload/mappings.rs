@@ -3,11 +3,11 @@
 
 use core::cell::UnsafeCell;
 use core::ops::Range;
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU32, AtomicUsize};
 
+use shmfault_engine::bytes::{copy, until_nul};
 use shmfault_engine::call::{Args, Object};
-use shmfault_engine::mail::{copy, until_nul};
 use shmfault_engine::op::Op;
 
 use crate::text::Text;
@@ -20,8 +20,6 @@ pub struct Entry {
     start: AtomicUsize,
     /// Zero if the entry is free.
     end: AtomicUsize,
-    /// One of `paging`'s states.
-    pub paging: AtomicU32,
     facts: UnsafeCell<Facts>,
 }
 
@@ -36,8 +34,6 @@ pub struct Facts {
     /// The key and id, for a segment.
     pub segment: Option<(i32, i32)>,
     pub inode: u64,
-    pub offset: u64,
-    pub prot: i32,
 }
 
 /// Names are kept apart, so that the pages that hold them are touched only for files.
@@ -68,11 +64,6 @@ impl Entry {
         unsafe { *self.facts.get() }
     }
 
-    pub fn set_prot(&self, prot: i32) {
-        // SAFETY: see `Table`. Only the thread that is changing the mapping writes it.
-        unsafe { (*self.facts.get()).prot = prot };
-    }
-
     pub fn set_range(&self, range: Range<usize>) {
         self.start.store(range.start, Relaxed);
         self.end.store(range.end, Release);
@@ -91,7 +82,7 @@ impl Entry {
 }
 
 /// `None` if the table is full.
-pub fn add(range: Range<usize>, facts: Facts, name: &[u8], paging: u32) -> Option<()> {
+pub fn add(range: Range<usize>, facts: Facts, name: &[u8]) -> Option<()> {
     let reserve = |entry: &Entry| {
         entry.end.load(Relaxed) == 0
             && entry.end.compare_exchange(0, RESERVED, Acquire, Relaxed).is_ok()
@@ -105,7 +96,6 @@ pub fn add(range: Range<usize>, facts: Facts, name: &[u8], paging: u32) -> Optio
         let len = copy(&mut stored[..255], name);
         stored[len] = 0;
     }
-    entry.paging.store(paging, Relaxed);
     USED.fetch_max(index + 1, Relaxed);
     LOWEST.fetch_min(range.start, Relaxed);
     HIGHEST.fetch_max(range.end, Relaxed);
@@ -116,6 +106,12 @@ pub fn add(range: Range<usize>, facts: Facts, name: &[u8], paging: u32) -> Optio
 #[inline(always)]
 pub fn may_overlap(address: usize, len: usize) -> bool {
     address < HIGHEST.load(Relaxed) && address.saturating_add(len) >= LOWEST.load(Relaxed)
+}
+
+/// Whether this process or a parent of it has ever mapped shared memory.
+#[inline(always)]
+pub fn were_ever_any() -> bool {
+    USED.load(Relaxed) != 0
 }
 
 pub fn overlapping(address: usize, len: usize) -> impl Iterator<Item = &'static Entry> {
@@ -142,6 +138,7 @@ pub fn object_at<'t>(op: Op, args: &mut Args, found: &'t mut Text) -> Option<Obj
         Op::Shmdt => attach_at(args.address as usize)?,
         _ => overlapping(args.address as usize, args.size as usize).next()?,
     };
+    args.inode = entry.facts().inode;
     if op == Op::Shmdt {
         args.size = entry.range().len() as u64;
     }

@@ -1,26 +1,27 @@
 //! The LD_PRELOAD back end. [`hooks`] lists every symbol and names its handler.
 
 pub mod builtins;
+mod children;
 mod detour;
 mod elsewhere;
 mod environment;
 mod follow;
 mod fresh;
 mod handle;
+mod hooked;
 pub mod hooks;
 mod indirect;
 mod loaded;
 mod mail;
 mod mapping;
 mod mappings;
-mod paging;
 mod paths;
 mod pointers;
 mod quick;
 mod run;
+mod small_shm;
 mod stack;
 mod symbol;
-mod trap;
 
 pub use run::start;
 
@@ -32,10 +33,16 @@ ctor::declarative::ctor! {
     }
 }
 
+/// The loader calls it when the process exits.
+#[cfg(feature = "export-frequent")]
+#[unsafe(link_section = ".fini_array")]
+#[used]
+static ON_EXIT: extern "C" fn() = small_shm::check_room;
+
 /// What a panic would come to. No input is known to cause one.
 pub fn abort() -> ! {
     loop {
-        let _ = crate::sys::kill(crate::sys::ask(libc::SYS_getpid), libc::SIGABRT);
-        let _ = crate::sys::kill(crate::sys::ask(libc::SYS_getpid), libc::SIGKILL);
+        let _ = crate::sys::kill(crate::sys::pid(), libc::SIGABRT);
+        let _ = crate::sys::kill(crate::sys::pid(), libc::SIGKILL);
     }
 }

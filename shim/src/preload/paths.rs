@@ -1,8 +1,9 @@
 //! Calls that are no operation, but whose path may lie under /dev/shm.
 
 use libc::{AF_UNIX, AT_FDCWD, X_OK, sa_family_t};
+use shmfault_engine::bytes::until_nul;
 use shmfault_engine::call::{Args, Call, Object};
-use shmfault_engine::mail::{Reply, Topic, until_nul};
+use shmfault_engine::message::{Change, Message};
 use shmfault_engine::op::Op;
 use shmfault_engine::plan::Features;
 
@@ -13,31 +14,42 @@ use crate::arch::Words;
 use crate::locate::Locator;
 use crate::text::Text;
 
-/// Asks the supervisor about `path`, if it lies under /dev/shm.
+/// The name under /dev/shm to which `path` leads.
 #[inline(never)]
-fn ask(run: Run, topic: Topic, path: &[u8]) -> Option<Reply> {
-    let (mut found, args) = (Text::new(), Args { flags: X_OK as u64, ..Args::default() });
+fn name_at<'t>(run: Run, path: &[u8], found: &'t mut Text) -> Option<&'t [u8]> {
     let locator = Locator { plan: &run.plan, thread: None };
-    let object = locator.through_links(AT_FDCWD, path, topic == Topic::Enter, &mut found);
-    let object = object.filter(|object| matches!(object, Object::Name(_)))?;
-    let call = Call { op: Op::Access, object, args: &args };
-    Some(mail::send(run, topic, |message| message.set_call(&call, Ok(0))))
+    match locator.through_links(AT_FDCWD, path, true, found)? {
+        Object::Name(name) => Some(name),
+        _ => None,
+    }
 }
 
 /// The errno with which a simulated mount refuses to let `path` be entered or executed.
 pub fn refusal_to_enter(run: Run, path: &[u8]) -> Option<i32> {
-    let reply = run.has(Features::SIMULATED_MOUNT).then(|| ask(run, Topic::Enter, path))??;
-    (reply.verdict == Reply::FAIL).then_some(reply.value as i32)
+    if !run.has(Features::SIMULATED_MOUNT) {
+        return None;
+    }
+    let mut found = Text::new();
+    let object = Object::Name(name_at(run, path, &mut found)?);
+    let args = Args { flags: X_OK as u64, ..Args::default() };
+    match mail::send(run, Message::Enter(Call { op: Op::Access, object, args: &args })) {
+        Change::Fail(errno) => Some(errno),
+        _ => None,
+    }
 }
 
 /// For a call that has just created `path` under a name of its own choosing, or by the way.
 pub fn report_created(run: Run, path: &[u8]) {
-    ask(run, Topic::Created, path);
+    if let Some(name) = name_at(run, path, &mut Text::new()) {
+        mail::send(run, Message::Created { name });
+    }
 }
 
 /// The handler of `chdir`.
 pub fn change_folder(real: Real, words: Words) -> usize {
-    let refusal = Run::current().and_then(|run| refusal_to_enter(run, pointers::string(words[0])?));
+    // SAFETY: the string belongs to the call under way.
+    let refusal = Run::current()
+        .and_then(|run| refusal_to_enter(run, unsafe { pointers::string(words[0]) }?));
     refusal.map_or_else(|| quick::change_folder(real, words), |errno| Convention::Int.fail(errno))
 }
 

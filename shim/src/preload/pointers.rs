@@ -44,8 +44,11 @@ fn probe(address: usize, entry: &AtomicUsize, proof: usize) -> bool {
 }
 
 /// The C string at `address`, without its NUL, if all of it can be read.
+///
+/// # Safety
+/// The string stays mapped and unchanged for `'a`, as the argument of a call does until that returns.
 #[inline(always)]
-pub fn string<'a>(address: usize) -> Option<&'a [u8]> {
+pub unsafe fn string<'a>(address: usize) -> Option<&'a [u8]> {
     let mut end = address;
     while is_readable(end) {
         let room = SMALLEST_PAGE - end % SMALLEST_PAGE;

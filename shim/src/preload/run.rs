@@ -3,30 +3,31 @@
 use core::cell::UnsafeCell;
 use core::mem::{MaybeUninit, offset_of};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU8, AtomicU32};
+use core::sync::atomic::{AtomicU8, AtomicU64};
 
 use libc::*;
+use shmfault_engine::bytes::copy;
 use shmfault_engine::call::Caller;
-use shmfault_engine::mail::{Topic, copy};
+use shmfault_engine::message::Message;
 use shmfault_engine::op::{Op, Ops};
 use shmfault_engine::plan::{Features, MAGIC};
-use shmfault_engine::region::{LAUNCH_VARIABLE, RUN_VARIABLE, Region};
+use shmfault_engine::region::{RUN_VARIABLE, Region};
 
 use super::environment::Environment;
-use super::{follow, hooks, mail, trap};
-use crate::program::SHIM_MUST_REST;
+use super::{hooks, mail, small_shm};
+use crate::program::{SHIM_MUST_REST, TRACER_PROBE};
 use crate::sys;
 use crate::text::{Text, file_name};
 
 const UNTRIED: u8 = 0;
 const JOINING: u8 = 1;
 const JOINED: u8 = 2;
-/// There is no run, it has ended, or seccomp serves this process.
+/// There is no run, it has ended, or the tracer serves this process.
 const RESTING: u8 = 3;
 
 static STATE: AtomicU8 = AtomicU8::new(UNTRIED);
 /// All ones until the plan is known, so that the first call of any kind joins the run.
-static WATCHED: AtomicU32 = AtomicU32::new(u32::MAX);
+static WATCHED: AtomicU64 = AtomicU64::new(u64::MAX);
 
 /// Written only while `STATE` is `JOINING`.
 struct WhileJoining<T>(UnsafeCell<T>);
@@ -92,7 +93,7 @@ impl Run {
     }
 
     #[inline(always)]
-    pub fn has(self, features: u32) -> bool {
+    pub fn has(self, features: Features) -> bool {
         self.plan.head.features.has(features)
     }
 
@@ -123,9 +124,7 @@ pub fn start() {
     if run.is_some_and(|run| run.has(Features::STACKS)) {
         super::stack::prepare();
     }
-    if let Some(program) = run.and_then(|_| Environment::current().get(LAUNCH_VARIABLE)) {
-        follow::launch(program);
-    }
+    [STDOUT_FILENO, STDERR_FILENO].into_iter().for_each(small_shm::before_hidden_writes);
 }
 
 #[cold]
@@ -141,14 +140,11 @@ fn join() -> Option<Run> {
     let run = Run(());
     WATCHED.store(run.plan.head.watched.0, Relaxed);
     STATE.store(JOINED, Release);
-    mail::send(run, Topic::Hello, |_| {});
+    mail::send(run, Message::Hello);
     Some(run)
 }
 
 fn attach(variable: &[u8]) -> Option<()> {
-    if trap::probe() == Some(SHIM_MUST_REST) {
-        return None;
-    }
     // SAFETY: this thread holds the `JOINING` state.
     let process = unsafe { &mut *PROCESS.0.get() };
     process.variable.push(variable)?;
@@ -189,5 +185,8 @@ fn attach(variable: &[u8]) -> Option<()> {
     for (index, path) in [started_as, real].into_iter().enumerate() {
         process.exe_len[index] = copy(&mut process.exe[index][..63], file_name(path));
     }
-    (Run(()).plan.head.magic == MAGIC).then_some(())
+    // Only now, as the tracer takes the question to mean that the shim will serve the process.
+    // SAFETY: no kernel knows this option.
+    let must_rest = unsafe { sys::call(SYS_prctl, [TRACER_PROBE as usize]) } == Ok(SHIM_MUST_REST);
+    (Run(()).plan.head.magic == MAGIC && !must_rest).then_some(())
 }

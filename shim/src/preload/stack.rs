@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use shmfault_engine::mail::{Frames, Topic};
+use shmfault_engine::message::{Frames, Message};
 
 use super::mail;
 use super::run::Run;
@@ -23,7 +23,8 @@ pub fn prepare() {
 
 fn unwind() -> Frames {
     let (mut frames, errno) = (Frames::default(), errno());
-    BACKTRACE.call([frames.as_mut_ptr() as usize, frames.len(), 0, 0, 0, 0]);
+    // SAFETY: the buffer has room for that many frames.
+    unsafe { BACKTRACE.call([frames.as_mut_ptr() as usize, frames.len(), 0, 0, 0, 0]) };
     set_errno(errno);
     frames
 }
@@ -39,7 +40,7 @@ pub fn current(run: Run) -> Frames {
     let frames = unwind();
     let hash = frames.iter().fold(0, |hash, frame| shmfault_engine::trigger::draw(hash, *frame, 0));
     if SHOWN[hash as usize % SHOWN.len()].swap(hash, Relaxed) != hash {
-        mail::send(run, Topic::Stack, |message| message.frames = frames);
+        mail::exchange(run, &Message::Stack, |envelope| envelope.frames = frames, |_| ());
     }
     frames
 }

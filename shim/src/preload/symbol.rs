@@ -62,28 +62,39 @@ impl Symbol {
     }
 
     /// Calls the real function.
+    ///
+    /// # Safety
+    /// `words` are arguments that it may be called with.
     #[inline(always)]
-    pub fn call(&self, words: Words) -> usize {
+    pub unsafe fn call(&self, words: Words) -> usize {
         let [a, b, c, d, e, f] = words;
         match self.address.load(Relaxed) {
-            0 => call_unresolved(self, &[a, b, c, d, e, f]),
+            // SAFETY: the caller's promise.
+            0 => unsafe { call_unresolved(self, &[a, b, c, d, e, f]) },
             address => {
                 type Function =
                     unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
-                // SAFETY: the hook passes on its own arguments; see `Words`.
+                // SAFETY: the caller's promise; see `Words`.
                 unsafe { core::mem::transmute::<usize, Function>(address)(a, b, c, d, e, f) }
             }
         }
     }
 }
 
+/// # Safety
+/// As for [`Symbol::call`].
 #[cold]
 #[inline(never)]
-fn call_unresolved(symbol: &Symbol, words: &Words) -> usize {
-    if symbol.resolve() { symbol.call(*words) } else { Convention::Long.fail(libc::ENOSYS) }
+unsafe fn call_unresolved(symbol: &Symbol, words: &Words) -> usize {
+    if !symbol.resolve() {
+        return Convention::Long.fail(libc::ENOSYS);
+    }
+    // SAFETY: the caller's promise.
+    unsafe { symbol.call(*words) }
 }
 
-/// What a handler passes a call on to.
+/// What a handler passes a call on to. Only a hook makes one, and hands it over together with the
+/// target's arguments. A handler passes those on, or replaces some by live values of the same type.
 #[derive(Clone, Copy)]
 pub enum Real {
     Function(&'static Symbol),
@@ -108,13 +119,22 @@ impl Real {
         !matches!(self, Real::Function(symbol) if !symbol.is_resolved())
     }
 
+    /// For a handler that ends with the real call. It calls and does not jump, so that a detour
+    /// further on sees that the shim has been here.
+    #[inline(always)]
+    pub fn pass_on(self, words: Words) -> usize {
+        core::hint::black_box(self.call(words))
+    }
+
     #[inline(always)]
     pub fn call(self, words: Words) -> usize {
         let [_, a, b, c, d, _] = words;
+        // SAFETY: see the type's comment.
+        let call = |symbol: &Symbol| unsafe { symbol.call(words) };
         match self {
-            Real::Function(symbol) => symbol.call(words),
+            Real::Function(symbol) => call(symbol),
             Real::SystemCall(number) => system_call(number, words),
-            Real::Versioned(symbol, _) if symbol.is_resolved() => symbol.call(words),
+            Real::Versioned(symbol, _) if symbol.is_resolved() => call(symbol),
             Real::Versioned(_, OldStat::Descriptor) => {
                 system_call(libc::SYS_fstat, [a, b, 0, 0, 0, 0])
             }

@@ -1,0 +1,208 @@
+//! Threads under ptrace. Only the thread that has seized one can act on it.
+
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod registers;
+
+use std::io;
+
+use libc::*;
+
+pub use self::registers::{CALL_INSTRUCTION, Registers};
+use super::process;
+use super::signals::Signals;
+
+/// What a call returns to a tracer when a signal has interrupted it, and it may be made again.
+pub const RESTART_ERRNOS: std::ops::RangeInclusive<i32> = 512..=516;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Thread(pub i32);
+
+/// Why a thread has stopped.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stop {
+    /// The seccomp filter has trapped a call.
+    Trap,
+    /// A call begins or ends, after [`Thread::resume_to_next_call_edge`].
+    CallEdge,
+    /// It has started a thread or a process.
+    Child,
+    Exec,
+    /// It is about to get this signal.
+    Signal(i32),
+    /// Its process has been stopped by this signal.
+    Group(i32),
+    /// It is new, has been interrupted, or its process has been continued.
+    Other,
+}
+
+/// What `waitid` says of a child or a traced thread. It stays there until it is acted on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Stopped(Stop),
+    Exited(i32),
+    Killed(i32),
+}
+
+/// The next change of the thread `only`, or else of any. Fails if there is nothing left to wait for.
+pub fn peek(only: Option<Thread>, blocks: bool) -> io::Result<Option<(Thread, Change)>> {
+    let (kind, id) = only.map_or((P_ALL, 0), |thread| (P_PID, thread.0 as id_t));
+    let flags = WEXITED | WNOWAIT | __WALL | if blocks { 0 } else { WNOHANG };
+    // SAFETY: the pointer is valid, and the kernel fills in these fields or leaves them zero. The
+    // call is raw, as libc's would write to an `errno` that a starting child may share.
+    let (code, tid, status) = unsafe {
+        let mut details: siginfo_t = std::mem::zeroed();
+        let arguments = [kind as usize, id as usize, &raw mut details as usize, flags as usize, 0];
+        shmfault_shim::sys::call(SYS_waitid, arguments).map_err(io::Error::from_raw_os_error)?;
+        (details.si_code, details.si_pid(), details.si_status())
+    };
+    let signal = status & 0xff;
+    let change = match (code, status >> 8) {
+        _ if tid == 0 => return Ok(None),
+        (CLD_EXITED, _) => Change::Exited(status),
+        (CLD_KILLED | CLD_DUMPED, _) => Change::Killed(status),
+        (_, PTRACE_EVENT_SECCOMP) => Change::Stopped(Stop::Trap),
+        (_, PTRACE_EVENT_EXEC) => Change::Stopped(Stop::Exec),
+        (_, PTRACE_EVENT_STOP) if signal == SIGTRAP => Change::Stopped(Stop::Other),
+        (_, PTRACE_EVENT_STOP) => Change::Stopped(Stop::Group(signal)),
+        (_, 0) if signal == SIGTRAP | 0x80 => Change::Stopped(Stop::CallEdge),
+        (_, 0) => Change::Stopped(Stop::Signal(signal)),
+        _ => Change::Stopped(Stop::Child),
+    };
+    Ok(Some((Thread(tid), change)))
+}
+
+impl Thread {
+    /// # Safety
+    /// `address` and `data` must suit the request.
+    unsafe fn request(self, request: c_uint, address: usize, data: usize) -> io::Result<()> {
+        // SAFETY: passed on to the caller.
+        let done = unsafe {
+            shmfault_shim::sys::call(SYS_ptrace, [request as usize, self.0 as usize, address, data])
+        };
+        done.map(drop).map_err(io::Error::from_raw_os_error)
+    }
+
+    /// For the requests that take only a number. They fail only if the thread has been killed.
+    fn order(self, request: c_uint, number: i32) {
+        // SAFETY: see above.
+        let _ = unsafe { self.request(request, 0, number as usize) };
+    }
+
+    /// Traces it and all that it starts, without stopping it. They die if this process does.
+    pub fn seize(self) -> io::Result<()> {
+        let options = PTRACE_O_TRACESECCOMP
+            | PTRACE_O_TRACESYSGOOD
+            | PTRACE_O_TRACEEXEC
+            | PTRACE_O_TRACECLONE
+            | PTRACE_O_TRACEFORK
+            | PTRACE_O_TRACEVFORK
+            | PTRACE_O_EXITKILL;
+        // SAFETY: it takes a number.
+        unsafe { self.request(PTRACE_SEIZE as _, 0, options as usize) }
+    }
+
+    pub fn resume(self, signal: i32) {
+        self.order(PTRACE_CONT as _, signal);
+    }
+
+    pub fn resume_to_next_call_edge(self, signal: i32) {
+        self.order(PTRACE_SYSCALL as _, signal);
+    }
+
+    /// Leaves it stopped with its process, until that is continued.
+    pub fn listen(self) {
+        self.order(PTRACE_LISTEN as _, 0);
+    }
+
+    pub fn interrupt(self) {
+        self.order(PTRACE_INTERRUPT as _, 0);
+    }
+
+    pub fn release(self) {
+        self.order(PTRACE_DETACH as _, 0);
+    }
+
+    /// Takes note of its end, which a traced process's parent then hears of.
+    pub fn reap(self) {
+        // SAFETY: it takes plain numbers, and no status is asked for.
+        unsafe { waitpid(self.0, std::ptr::null_mut(), WNOHANG | __WALL) };
+    }
+
+    /// Waits for its next stop, which must be near. Fails if it ends instead.
+    pub fn next_stop(self) -> io::Result<Stop> {
+        // A blocking wait would never return for a dead first thread while others are left to reap.
+        for attempt in 1u32.. {
+            match peek(Some(self), false)? {
+                Some((_, Change::Stopped(stop))) => return Ok(stop),
+                Some(_) => break,
+                None if attempt % 256 == 0 && process::has_ended(self.0) => break,
+                None => std::thread::yield_now(),
+            }
+        }
+        Err(io::Error::from_raw_os_error(ESRCH))
+    }
+
+    /// At [`Stop::Child`] the child, and at [`Stop::Exec`] the id that the thread had before.
+    pub fn other_id(self) -> io::Result<i32> {
+        let mut id: c_ulong = 0;
+        // SAFETY: the request fills in a long.
+        unsafe { self.request(PTRACE_GETEVENTMSG as _, 0, &raw mut id as usize) }?;
+        Ok(id as i32)
+    }
+
+    /// # Safety
+    /// `set` must be the register set `number`, in the kernel's layout.
+    unsafe fn transfer<T>(self, request: c_uint, number: c_int, set: &mut T) -> io::Result<()> {
+        let mut buffer = iovec { iov_base: (set as *mut T).cast(), iov_len: size_of::<T>() };
+        // SAFETY: the kernel reads or fills in at most the buffer.
+        unsafe { self.request(request, number as usize, &raw mut buffer as usize) }
+    }
+
+    /// Makes these the thread's blocked signals, and returns those that were.
+    pub fn swap_blocked(self, signals: Signals) -> io::Result<Signals> {
+        let mut before = 0u64;
+        // SAFETY: the requests fill in and read a set of eight bytes.
+        unsafe {
+            self.request(PTRACE_GETSIGMASK as _, 8, &raw mut before as usize)?;
+            self.request(PTRACE_SETSIGMASK as _, 8, &raw const signals.0 as usize)?;
+        }
+        Ok(Signals(before))
+    }
+
+    /// Has the signal that it is stopped for look like the kernel's own for a fault at `address`.
+    pub fn set_fault_details(self, signal: i32, code: i32, address: u64) -> io::Result<()> {
+        // The number and errno, the code, and the address.
+        let mut details = [0u64; size_of::<siginfo_t>() / 8];
+        details[..3].copy_from_slice(&[signal as u64, code as u64, address]);
+        // SAFETY: the request reads a `siginfo_t`.
+        unsafe { self.request(PTRACE_SETSIGINFO as _, 0, details.as_ptr() as usize) }
+    }
+
+    /// Replaces a word of its code, and returns the one that was there.
+    pub fn swap_code(self, address: usize, word: usize) -> io::Result<usize> {
+        let mut before = 0usize;
+        // SAFETY: the first request fills in a word, and the second takes one.
+        unsafe {
+            self.request(PTRACE_PEEKTEXT as _, address, &raw mut before as usize)?;
+            self.request(PTRACE_POKETEXT as _, address, word)?;
+        }
+        Ok(before)
+    }
+}
+
+/// Says why `ptrace` was refused for a thread, and the way out.
+pub fn explain_refusal(tid: i32, error: &io::Error) -> String {
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let is_traced =
+        process::Status::of(tid).and_then(|it| it.id("TracerPid")).is_some_and(|it| it != 0);
+    let cause = match scope.trim() {
+        _ if is_traced => {
+            "a debugger or strace has it already, and a process can have only one tracer"
+        }
+        "3" => "Yama forbids it until the next boot (kernel.yama.ptrace_scope=3)",
+        "2" => "Yama keeps it for root; `sudo sysctl kernel.yama.ptrace_scope=1` allows it",
+        _ => "a sandbox may forbid it. Docker takes `--cap-add SYS_PTRACE`",
+    };
+    format!("ptrace was refused ({error}): {cause}")
+}
