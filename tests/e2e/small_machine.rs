@@ -2,7 +2,7 @@
 
 use super::cases::{case, check, run, shown};
 use super::targets::{TARGETS, equipped, everywhere};
-use crate::support::{Machine, Ran, installed};
+use crate::support::{Machine, Ran, c_program, installed};
 
 #[test]
 #[rustfmt::skip]
@@ -177,6 +177,31 @@ fn ordinary_tools_meet_the_same_machine_in_both_modes() {
                 ))
                 .says(message);
             tidy();
+        }
+    }
+}
+
+#[test]
+fn mappings_run_out_as_they_do_at_the_real_limit() {
+    let machine = Machine::ordinary();
+    let real = std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap();
+    let beyond = real.trim().parse::<u64>().unwrap() + 9;
+    for compiler in ["cc -pthread", "cc -static -pthread"] {
+        let Some(program) = c_program(compiler, &["many_maps.c"]) else { return };
+        machine.install("maps", &program);
+        // The kernel lets a process pass the limit by one.
+        if beyond < 1 << 21 {
+            machine.run(&format!("./maps {beyond} pages")).prints("ENOMEM 1");
+        }
+        for isolation in machine.isolations() {
+            let with = |most, work| {
+                let fault = format!("--fault 'limit max_map_count={most}'");
+                machine.run(&format!("shmfault run --isolation {isolation} {fault} ./maps {work}"))
+            };
+            with(9000, "2000 pages").exits(0).prints("all");
+            with(900, "2000 pages").exits(0).prints("ENOMEM 1").says("fired 1 time");
+            with(9000, "200 threads").exits(0).prints("all");
+            with(200, "200 threads").exits(0).says("EAGAIN");
         }
     }
 }

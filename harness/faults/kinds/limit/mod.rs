@@ -1,6 +1,7 @@
 //! `limit`: the machine is small. A private space has the kernel enforce that, and elsewhere it is
 //! simulated. Either way, a fault fires when a call or a touch meets its limit.
 
+mod map_count;
 mod shm_size;
 mod system_v;
 
@@ -17,9 +18,9 @@ use crate::vocabulary::number;
 
 pub const KIND: Kind = Kind {
     name: "limit",
-    summary: "/dev/shm or the System V space is small",
+    summary: "/dev/shm, the System V space or the number of mappings is small",
     keys: Keys::LIST,
-    calls: shm_size::CALLS.union(system_v::CALLS),
+    calls: shm_size::CALLS.union(system_v::CALLS).union(map_count::CALLS),
     must_match: true,
     read,
     ..Kind::STANDING
@@ -36,6 +37,8 @@ keys! {
     shmmni: Word,
     /// The number of semaphore sets.
     semmni: Word,
+    /// The number of mappings in one process.
+    max_map_count: Word,
 }
 
 #[derive(Debug)]
@@ -46,6 +49,7 @@ struct Limits {
     shmall: Option<u64>,
     shmmni: Option<u64>,
     semmni: Option<u64>,
+    max_map_count: Option<u64>,
 }
 
 /// Picks one of the limits.
@@ -59,10 +63,14 @@ fn read(draft: &Draft) -> Read {
         shmall: keys.shmall.read(number::unsigned)?,
         shmmni: keys.shmmni.read(number::unsigned)?,
         semmni: keys.semmni.read(number::unsigned)?,
+        max_map_count: keys.max_map_count.read(number::unsigned)?,
     };
     let mut calls = system_v::calls(&limits);
     if limits.shm_size.is_some() {
         calls = calls.union(shm_size::CALLS);
+    }
+    if limits.max_map_count.is_some() {
+        calls = calls.union(map_count::CALLS);
     }
     if calls == Ops::NONE {
         return Err(draft.needs_a_key());
@@ -89,6 +97,9 @@ impl Effect for Limits {
         if self.shm_size.is_some() {
             shm_size::subscribe(fault, to);
         }
+        if self.max_map_count.is_some() {
+            map_count::subscribe(to);
+        }
     }
 
     fn set_up(&self, setup: &mut Setup) {
@@ -97,7 +108,8 @@ impl Effect for Limits {
     }
 
     fn handlers(&self, machine: &mut Machine) -> Vec<Box<dyn Handler>> {
-        let mut parts: Vec<Box<dyn Handler>> = vec![Box::new(system_v::SystemV)];
+        let mut parts: Vec<Box<dyn Handler>> =
+            vec![Box::new(system_v::SystemV), Box::<map_count::MapCount>::default()];
         if let Some(shm_size) = ShmSize::start(machine) {
             parts.push(Box::new(shm_size));
         }
