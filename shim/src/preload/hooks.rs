@@ -9,7 +9,7 @@ use super::handle::{frequent_operation, operation};
 use super::indirect::{FOPEN, FWRITE};
 use super::symbol::Convention::{Code, Int, Long, Zero};
 use super::symbol::{Convention, NEXT_SYSCALL, OldStat, Real, Symbol};
-use super::{children, follow, fresh, loaded, mapping, paths, pointers, quick, small_shm};
+use super::{children, follow, fresh, loaded, mapping, paths, quick, small_shm};
 use crate::arch::{self, Words, gather_arguments, jump_to_choice};
 use crate::shapes::{self, *};
 
@@ -270,7 +270,8 @@ fn old_mknod(shape: &'static Shape, real: Real, words: Words, as_mknodat: [usize
         return operation(shape, Int, real, words);
     }
     let [folder, path, mode, device] = as_mknodat;
-    let Some(device) = pointers::word(device) else { return Int.fail(libc::EFAULT) };
+    // SAFETY: libc reads it unchecked too.
+    let device = unsafe { (device as *const usize).read_unaligned() };
     if device > u32::MAX as usize {
         return Int.fail(libc::EINVAL);
     }
