@@ -112,6 +112,18 @@ impl Locator<'_> {
         follows_last: bool,
         found: &mut Text,
     ) -> Option<()> {
+        // The usual case: a name directly in /dev/shm that is no link.
+        if let Some([b'/', name @ ..]) = below(SHM_FOLDER, path)
+            && !matches!(name, [] | [b'.'] | [b'.', b'.'])
+            && !shmfault_engine::bytes::contains(name, b'/')
+        {
+            let whole = found.truncate(0).push(path)?.c_str();
+            if !follows_last
+                || sys::read_link(whole, &mut [core::mem::MaybeUninit::uninit()]).is_err()
+            {
+                return Some(());
+            }
+        }
         if !self.may_lead_into_shm(folder, path, follows_last, found) {
             return None;
         }
