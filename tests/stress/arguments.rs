@@ -8,7 +8,7 @@ const ARMED: &str = "--fault 'delay for=1s when=999999999 fires=any' \
     --fault 'delay for=1s path=/* when=999999999 fires=any' \
     --fault 'nattch add=1 when=999999999 fires=any'";
 /// Those that bring in the hooks on clocks, reads and writes.
-const FREQUENT: &str = "--fault 'limit shm_size=1GiB' \
+const FREQUENT: &str = "--fault 'limit shm_size=1GiB fires=any' \
     --fault 'cpu mode=frozen scope=system,loadavg,process,thread when=999999999 fires=any'";
 
 /// What each call came to, on fresh machines.
