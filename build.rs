@@ -1,4 +1,4 @@
-//! Builds the two LD_PRELOAD libraries that the harness embeds.
+//! Builds the three LD_PRELOAD libraries that the harness embeds.
 //!
 //! They cannot be workspace members: `cargo install` installs no cdylib, and a no_std cdylib does
 //! not survive feature unification with the rest. So a wrapper crate is written and built here.
@@ -24,7 +24,9 @@ fn main() {
     fs::write(wrapper.join("lib.rs"), WRAPPER).expect("OUT_DIR is writable");
     fs::write(wrapper.join("Cargo.toml"), manifest()).expect("OUT_DIR is writable");
     pin_versions(&wrapper, &target);
-    for (feature, file) in [("export", "usual.so"), ("export-frequent", "frequent.so")] {
+    for (feature, file) in
+        [("export", "usual.so"), ("export-frequent", "frequent.so"), ("export-locks", "locks.so")]
+    {
         build(&wrapper, &target, feature);
         let built = wrapper.join("target").join(&target).join("release/libwrapper.so");
         fs::copy(built, out.join(file)).expect("the shim was built");

@@ -10,7 +10,7 @@ use crate::call::{Call, CallResult, Caller, Object};
 use crate::message::{FaultIndex, Message, Reply};
 use crate::op::{Op, Traits};
 use crate::plan::{Action, Ask, Features, Plan, Rule};
-use crate::region::Live;
+use crate::region::{Live, Tally};
 
 /// How many calls are recorded when nobody needs them all: enough to say what came close to a
 /// fault that never fired.
@@ -31,6 +31,8 @@ pub trait Backend {
 /// A back end that runs on the calling thread itself.
 pub trait InThread: Backend {
     fn sleep(&mut self, nanoseconds: u64);
+    /// Returns once the fault has been resumed.
+    fn pause(&mut self, fault: FaultIndex);
     fn signal(&mut self, signal: i32);
     /// Makes the real call.
     fn perform(&mut self, call: &Call, mapping: Mapping) -> CallResult;
@@ -49,6 +51,8 @@ pub struct Mapping {
 pub struct Passage {
     /// Nanoseconds to wait before the call.
     pub delay: u64,
+    pub pause_before: Option<FaultIndex>,
+    pub pause_after: Option<FaultIndex>,
     pub signal_before: Option<i32>,
     pub signal_after: Option<i32>,
     pub mapping: Mapping,
@@ -65,13 +69,23 @@ pub fn intercept(plan: &Plan, live: &Live, backend: &mut impl InThread, call: &C
     if passage.delay != 0 {
         backend.sleep(passage.delay);
     }
+    if let Some(fault) = passage.pause_before {
+        backend.pause(fault);
+    }
     if let Some(signal) = passage.signal_before {
         passage.announce_signal_before(plan, live, backend, call);
         backend.signal(signal);
     }
     let given = passage.enter(live, backend, call);
     let result = given.unwrap_or_else(|| backend.perform(call, passage.mapping));
+    // The last holder of a robust mutex has died, but the lock is taken all the same.
+    if call.op.is(Traits::ACQUIRES) && matches!(result, Ok(_) | Err(libc::EOWNERDEAD)) {
+        passage.apply(plan, live, backend, call, true);
+    }
     let result = passage.leave(plan, live, backend, call, result);
+    if let Some(fault) = passage.pause_after {
+        backend.pause(fault);
+    }
     if let Some(signal) = passage.signal_after {
         backend.signal(signal);
     }
@@ -85,20 +99,35 @@ impl Passage {
         let is_shared =
             !matches!(call.object, Object::Path(_) | Object::Anonymous | Object::Private);
         let mut passage = Passage { is_of_interest: is_shared, ..Passage::default() };
+        passage.apply(plan, live, backend, call, false);
+        passage
+    }
+
+    /// The rules that act after a lock is taken are applied only then, with `has_lock`.
+    #[inline(always)]
+    fn apply(
+        &mut self,
+        plan: &Plan,
+        live: &Live,
+        backend: &mut impl Backend,
+        call: &Call,
+        has_lock: bool,
+    ) {
         for (index, rule) in plan.rules_on(call.op) {
-            if !plan.selects(rule, call, &backend.caller()) {
+            let waits_for_lock = call.op.is(Traits::ACQUIRES) && rule.action().is_after();
+            if waits_for_lock != has_lock || !plan.selects(rule, call, &backend.caller()) {
                 continue;
             }
-            passage.is_of_interest = true;
+            self.is_of_interest = true;
             let action = rule.action();
             if action == Action::Ask {
                 if !is_dormant(live, rule) {
-                    passage.ask |= Ask::from_bits_retain(rule.value);
+                    self.ask |= Ask::from_bits_retain(rule.value);
                 }
                 continue;
             }
             let Some(tally) = live.tallies.get(index) else { continue };
-            if !is_perceptible(backend, rule, call) {
+            if tally.is_resumed() || !is_perceptible(backend, rule, call) {
                 continue;
             }
             if !is_known_to_be_faultable(plan, live, call, rule)
@@ -108,23 +137,24 @@ impl Passage {
             }
             // A call fails only once. A later error still counts the call, so that `when` holds.
             let goes_with_error =
-                matches!(action, Action::Delay | Action::SignalBefore | Action::SignalAfter);
-            if passage.errno.is_some() && !goes_with_error {
+                action.only_waits() || matches!(action, Action::SignalBefore | Action::SignalAfter);
+            if self.errno.is_some() && !goes_with_error {
                 if tally.is_enabled() {
+                    ordinal_in_process(backend, tally, index, rule);
                     tally.matched.fetch_add(1, Relaxed);
                 }
                 continue;
             }
-            if !tally.fire(plan, index, rule, || backend.now()) {
+            let in_process = ordinal_in_process(backend, tally, index, rule);
+            if !tally.fire(plan, index, rule, in_process, || backend.now()) {
                 continue;
             }
             if tally.witnessed.load(Relaxed) == 0 {
                 backend.send(Message::Fired { fault: index as FaultIndex });
                 tally.witnessed.store(1, Relaxed);
             }
-            passage.add(index as FaultIndex, action, rule.value);
+            self.add(index as FaultIndex, action, rule.value);
         }
-        passage
     }
 
     /// For a call that the faults have seen already, and the supervisor has to see again.
@@ -138,6 +168,8 @@ impl Passage {
         match action {
             Action::Error => self.errno = Some(value as i32),
             Action::Delay => self.delay = self.delay.saturating_add(value),
+            Action::PauseBefore => self.pause_before = Some(fault),
+            Action::PauseAfter => self.pause_after = Some(fault),
             Action::SignalBefore => self.signal_before = Some(value as i32),
             Action::SignalAfter => self.signal_after = Some(value as i32),
             Action::Bus => self.mapping.bus_from = Some(value),
@@ -185,6 +217,7 @@ impl Passage {
     pub fn needs_result(&self, plan: &Plan, live: &Live, call: &Call) -> bool {
         self.ask.contains(Ask::AFTER)
             || self.signal_after.is_some()
+            || self.pause_after.is_some()
             || self.is_recorded(plan, live, call)
     }
 
@@ -278,6 +311,21 @@ pub fn is_idle(plan: &Plan, live: &Live, op: Op) -> bool {
         && plan.rules_on(op).all(|(_, rule)| rule.action() == Action::Ask && is_dormant(live, rule))
 }
 
+/// Counts a call in its own process, if the rule asks for that. The supervisor keeps these counts, as
+/// they have to outlast an exec.
+fn ordinal_in_process(
+    backend: &mut impl Backend,
+    tally: &Tally,
+    fault: usize,
+    rule: &Rule,
+) -> Option<u64> {
+    if rule.is_per_process == 0 || !tally.is_enabled() {
+        return None;
+    }
+    let reply = backend.send(Message::Ordinal { fault: fault as FaultIndex });
+    Some(reply.change.result()?.ok()? as u64)
+}
+
 fn is_dormant(live: &Live, rule: &Rule) -> bool {
     rule.value & Ask::IF_ALTERED.bits() != 0 && live.altered.load(Relaxed) == 0
 }
@@ -301,7 +349,7 @@ fn is_known_to_be_faultable(plan: &Plan, live: &Live, call: &Call, rule: &Rule) 
     }
     // Killing a process in the middle of someone else's object could damage that object.
     if features.has(Features::FAULT_EXISTING)
-        && matches!(rule.action(), Action::Error | Action::Delay)
+        && (rule.action() == Action::Error || rule.action().only_waits())
     {
         return true;
     }

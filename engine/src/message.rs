@@ -79,6 +79,10 @@ pub enum Message<'a> {
     },
     /// Records with the envelope's `frames` will follow.
     Stack,
+    /// Which of its process's calls under this fault is the sender about to make?
+    Ordinal {
+        fault: FaultIndex,
+    },
 }
 
 /// From the supervisor. `Path` is how a path is held.
@@ -224,6 +228,7 @@ impl Envelope {
             TraceNextProgram { path } => self.put_text(path).tag(17),
             TraceWrites { inode } => self.put_value(inode as i64).tag(18),
             Stack => 19,
+            Ordinal { fault } => self.put_fault(Some(fault)).tag(20),
         };
         self.variant = variant;
     }
@@ -253,6 +258,7 @@ impl Envelope {
             17 => TraceNextProgram { path: self.text() },
             18 => TraceWrites { inode: self.value as u64 },
             19 => Stack,
+            20 => Ordinal { fault: self.fault()? },
             _ => return None,
         })
     }

@@ -25,7 +25,7 @@ pub enum Family {
 bitflags::bitflags! {
     /// What holds for some operations and not for others.
     #[derive(Clone, Copy, Debug)]
-    pub struct Traits: u8 {
+    pub struct Traits: u16 {
         /// It is part of a program's ordinary use of shared memory. Faults without `call` select
         /// among these, and traces show them. The others are watched only on request.
         const USUAL = 1;
@@ -37,8 +37,14 @@ bitflags::bitflags! {
         const SIZED = 1 << 3;
         const FLAGS = 1 << 4;
         const COMMAND = 1 << 5;
-        /// It is so frequent that only the larger of the two shims hooks it.
+        /// It is so frequent that only the larger shims hook it.
         const FREQUENT = 1 << 6;
+        /// It takes or releases a lock. Only the largest shim hooks it.
+        const LOCK = 1 << 7;
+        /// It needs no system call, so that only the shim can see it.
+        const IN_LIBC = 1 << 8;
+        /// There is an "after" only if it has taken the lock.
+        const ACQUIRES = 1 << 9;
     }
 }
 
@@ -95,11 +101,16 @@ operations! {
     Rename "rename" File [USUAL CREATES] ["renameat" "link" "linkat"] [EACCES ENOMEM ENOSPC];
     Mkdir "mkdir" File [USUAL CREATES] ["mkdirat" "mkfifo" "symlink"] [EACCES EEXIST ENOSPC EROFS];
     Setxattr "setxattr" File [USUAL] ["fsetxattr"] [ENOSPC EOPNOTSUPP];
+    Flock "flock" File [LOCK] ["lockf" "fcntl"] [];
     Mprotect "mprotect" Mapping [USUAL SIZED FLAGS] [] [EACCES ENOMEM];
     Munmap "munmap" Mapping [SIZED] [] [];
     Mlock "mlock" Mapping [SIZED] [] [EAGAIN ENOMEM EPERM];
     Munlock "munlock" Mapping [SIZED] [] [];
     Madvise "madvise" Mapping [SIZED FLAGS] [] [EAGAIN];
+    SemWait "sem_wait" Mapping [LOCK IN_LIBC ACQUIRES] ["sem_trywait" "sem_timedwait"] [];
+    SemPost "sem_post" Mapping [LOCK IN_LIBC] [] [];
+    MutexLock "mutex_lock" Mapping [LOCK IN_LIBC ACQUIRES] ["pthread_mutex_lock"] [];
+    MutexUnlock "mutex_unlock" Mapping [LOCK IN_LIBC] ["pthread_mutex_unlock"] [];
     Sysinfo "sysinfo" Cpu [FREQUENT] ["getloadavg"] [];
     Getrusage "getrusage" Cpu [FREQUENT] [] [];
     Times "times" Cpu [FREQUENT] [] [];

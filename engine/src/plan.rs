@@ -11,7 +11,7 @@ pub const MAX_RULES: usize = 3 * MAX_FAULTS + 128;
 const TEXT_SIZE: usize = 448 << 10;
 
 /// Changes with the layout of the region, so that `ctl` leaves another version's runs alone.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"shmflt\0\x03");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"shmflt\0\x04");
 
 #[repr(C, align(65536))]
 pub struct Plan {
@@ -146,6 +146,8 @@ numbered! {
     Error,
     /// Wait for `value` nanoseconds.
     Delay,
+    PauseBefore,
+    PauseAfter,
     SignalBefore,
     SignalAfter,
     /// Raise SIGBUS from the offset in `value` on.
@@ -175,6 +177,8 @@ pub struct Rule {
     /// Whether `when`, `chance` or `after` can spare a call.
     pub conditional: u32,
     pub when: When,
+    /// Whether `when` counts in each process by itself.
+    pub is_per_process: u32,
     /// Fires if the draw is at most this.
     pub chance: u64,
     /// Nanoseconds.
@@ -183,6 +187,18 @@ pub struct Rule {
     pub is_switchable: u32,
     pub id: Span,
     pub words: Span,
+}
+
+impl Action {
+    /// Whether it happens once the call has been made.
+    pub fn is_after(self) -> bool {
+        matches!(self, Action::PauseAfter | Action::SignalAfter)
+    }
+
+    /// Whether it changes when the call is made, and nothing else.
+    pub fn only_waits(self) -> bool {
+        matches!(self, Action::Delay | Action::PauseBefore | Action::PauseAfter)
+    }
 }
 
 impl Rule {

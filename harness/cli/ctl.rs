@@ -5,14 +5,15 @@ use shmfault::run::live::{LiveFault, LiveRun};
 use shmfault::vocabulary;
 
 use crate::console;
-use crate::exit::{Exit, Stop};
+use crate::exit::{self, Exit, Stop};
 
 #[derive(Args)]
 #[command(after_help = "\
 Examples: `shmfault ctl`, `shmfault ctl enable ID...`, `shmfault ctl disable ID...`.
 
-Exit status: 0 if all is well; 2 for bad usage, an unknown fault, or no run or
-several to choose from; 3 for shmfault's own errors.")]
+Exit status: 0 if all is well; 1 if the run ended before the awaited fault
+fired; 2 for bad usage, an unknown fault, or no run or several to choose from;
+3 for shmfault's own errors.")]
 pub struct Ctl {
     #[command(subcommand)]
     action: Option<Action>,
@@ -36,6 +37,10 @@ enum Action {
         #[arg(value_name = "ID", required = true)]
         ids: Vec<String>,
     },
+    /// Wait until a fault has fired
+    Wait { id: String },
+    /// Let the threads go on that a `pause` holds. It holds no more afterwards
+    Resume { id: String },
 }
 
 impl Ctl {
@@ -44,11 +49,25 @@ impl Ctl {
         let faults = run.faults().map_err(unreachable)?;
         let (ids, on) = match self.action.unwrap_or(Action::List) {
             Action::List => return console::print(table(&run, &faults)),
+            Action::Wait { id } if run.wait_for(by_id(&faults, &id)?).map_err(unreachable)? => {
+                return Ok(0);
+            }
+            Action::Wait { id } => {
+                console::say(&format!("the run has ended, and fault `{id}` never fired"));
+                return Ok(exit::FAILED);
+            }
+            Action::Resume { id } => match by_id(&faults, &id)? {
+                pause if pause.is_pause => {
+                    return run.resume(pause).map(|()| 0).map_err(unreachable);
+                }
+                _ => return Err(Stop::usage(format!("fault `{id}` is no `pause`"))),
+            },
             Action::Enable { ids } => (ids, true),
             Action::Disable { ids } => (ids, false),
         };
         // One wrong id leaves all as it was.
-        let chosen: Vec<_> = ids.iter().map(|id| find(&faults, id)).collect::<Result<_, _>>()?;
+        let chosen: Vec<_> =
+            ids.iter().map(|id| switchable(&faults, id)).collect::<Result<_, _>>()?;
         chosen.into_iter().try_for_each(|fault| run.switch(fault, on)).map_err(unreachable)?;
         Ok(0)
     }
@@ -79,12 +98,17 @@ fn choose(pid: Option<i32>) -> Result<LiveRun, Stop> {
     }))
 }
 
-fn find<'a>(faults: &'a [LiveFault], id: &str) -> Result<&'a LiveFault, Stop> {
-    match faults.iter().find(|fault| fault.id == id) {
-        Some(fault) if fault.is_switchable => Ok(fault),
-        Some(_) => Err(Stop::usage(format!(
+fn switchable<'a>(faults: &'a [LiveFault], id: &str) -> Result<&'a LiveFault, Stop> {
+    Some(by_id(faults, id)?).filter(|fault| fault.is_switchable).ok_or_else(|| {
+        Stop::usage(format!(
             "fault `{id}` cannot be switched: `limit` and `mount` hold for the whole run"
-        ))),
+        ))
+    })
+}
+
+fn by_id<'a>(faults: &'a [LiveFault], id: &str) -> Result<&'a LiveFault, Stop> {
+    match faults.iter().find(|fault| fault.id == id) {
+        Some(fault) => Ok(fault),
         None if faults.is_empty() => Err(Stop::usage("the run has no faults")),
         None => {
             let ids = faults.iter().map(|fault| &*fault.id);

@@ -75,6 +75,7 @@ impl Subject {
                     way.set_cwd(table, program.cwd.as_deref().and_then(Path::to_str).unwrap_or(""));
                 }
                 Action::Kill { step, .. } => table.set("kill", id(step)),
+                Action::Resume { .. } => {}
                 Action::Wait { step } => table.set("wait", id(step)),
             }
         }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use shmfault_engine::op::Op;
+use shmfault_engine::op::{Op, Ops, Traits};
+use shmfault_engine::plan::Action;
 use shmfault_engine::trigger::When;
 
 use super::{Effect, FaultReader, Kind, Selector};
@@ -37,6 +38,7 @@ pub struct Fault {
 pub struct Trigger {
     #[serde(with = "WhenFields")]
     pub when: When,
+    pub is_per_process: bool,
     pub probability: f64,
     pub after: Duration,
 }
@@ -83,9 +85,14 @@ impl Fault {
         (self.effect() as &dyn Any).downcast_ref()
     }
 
-    /// Whether the tracer can deliver it. It runs nothing inside a target.
-    pub(crate) fn needs_shim(&self) -> bool {
-        self.core.kind.needs_shim
+    /// The name of what the tracer cannot deliver of it, as that runs nothing inside a target.
+    pub(crate) fn needs_shim(&self) -> Option<&'static str> {
+        let unseen = self.selector.ops.intersection(Ops::with(Traits::IN_LIBC)).iter().next();
+        self.core.kind.needs_shim.then_some(self.core.kind.name).or(unseen.map(Op::name))
+    }
+
+    pub(crate) fn is_pause(&self) -> bool {
+        matches!(self.effect().action().0, Action::PauseBefore | Action::PauseAfter)
     }
 
     pub(crate) fn selects_op(&self, op: Op) -> bool {

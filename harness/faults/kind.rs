@@ -48,7 +48,7 @@ impl Kind {
         summary: "",
         calls: Ops::USUAL,
         selectors: &["call", "name", "key", "path", "cmd", "flags", "min_size", "exe", "step"],
-        triggers: &["when", "probability", "after", "fires", "enabled"],
+        triggers: &["when", "per", "probability", "after", "fires", "enabled"],
         callable: Ops::ALL.without(Ops::family(Family::Cpu)),
         keys: KeyList::NONE,
         read: |_| unreachable!("each kind has its own reader"),
@@ -56,6 +56,10 @@ impl Kind {
         needs_shim: false,
         is_harmless: false,
     };
+
+    /// For a kind that only picks a moment, and changes no result.
+    pub(super) const ANY_MOMENT: Kind =
+        Kind { callable: Ops::ALL.without(Ops::family(Family::Cpu)), ..Kind::ANY_CALL };
 
     /// For a kind that changes a target's own mappings.
     pub(super) const ON_MAPPINGS: Kind = Kind {

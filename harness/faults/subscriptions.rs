@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use shmfault_engine::call::{SHM_STAT, SHM_STAT_ANY};
 use shmfault_engine::glob;
 use shmfault_engine::op::Op::*;
-use shmfault_engine::op::{Family, Op, Ops};
+use shmfault_engine::op::{Family, Op, Ops, Traits};
 use shmfault_engine::plan::{Action, Ask, Features, Objects, Pattern, Rule, Span};
 use shmfault_engine::trigger::When;
 use shmfault_shim::locate::is_kernel_path;
@@ -174,6 +174,7 @@ impl Subscriptions {
             ops: selector.ops,
             conditional: 0,
             when: When::ALWAYS,
+            is_per_process: 0,
             chance: u64::MAX,
             after: 0,
             is_switchable: 0,
@@ -190,6 +191,7 @@ impl Subscriptions {
         rule.words = self.span(text::cut(fault.words(), 100).as_bytes());
         rule.is_switchable = fault.kind().is_switchable().into();
         rule.when = trigger.when;
+        rule.is_per_process = (trigger.is_per_process && trigger.when != When::ALWAYS).into();
         rule.after = trigger.after.as_nanos() as u64;
         if trigger.probability < 1.0 {
             rule.chance = (trigger.probability * u64::MAX as f64) as u64;
@@ -199,11 +201,14 @@ impl Subscriptions {
         let is_on_anonymous_memory = selector.names_no_object()
             && selector.ops == Ops::of(&[Mmap])
             && selector.flags & (libc::MAP_ANONYMOUS | libc::MAP_HUGETLB) as u64 != 0;
-        if is_on_anonymous_memory {
+        // Related processes often keep their locks in shared memory that has no name.
+        let is_on_locks = selector.names_no_object()
+            && selector.ops.without(Ops::with(Traits::IN_LIBC)).is_empty();
+        if is_on_anonymous_memory || is_on_locks {
             rule.objects |= Objects::ANONYMOUS;
             self.features |= Features::ANONYMOUS;
         }
-        if !fault.needs_shim() {
+        if fault.needs_shim().is_none() {
             self.traps.ops = self.traps.ops.union(selector.ops);
             self.traps.anonymous |= is_on_anonymous_memory;
         }

@@ -6,6 +6,7 @@ mod capture;
 mod crashes;
 mod firing;
 mod journal;
+mod pauses;
 mod reach;
 mod step;
 
@@ -50,6 +51,8 @@ pub struct Counted {
     pub fired: u64,
     pub is_enabled: bool,
     pub was_never_enabled: bool,
+    /// Of a `pause` that was never resumed: the steps in which it has held a thread.
+    pub holds: Vec<usize>,
     /// An object that it selects and had to pass over.
     pub spared: Option<Object>,
 }
@@ -88,6 +91,7 @@ fn amount(range: &RangeInclusive<u64>, noun: &str) -> String {
 pub fn conclude(scenario: &Scenario, observed: &Observed, outcome: &mut Outcome) {
     let escapes = reach::judge(scenario, observed, outcome);
     firing::judge(scenario, observed, &escapes, outcome);
+    pauses::judge(scenario, observed, outcome);
     crashes::judge(scenario, observed, outcome);
     add_notes(observed, outcome);
     for clobber in &outcome.clobbered {

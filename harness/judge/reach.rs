@@ -1,5 +1,6 @@
 //! Whether the faults could reach the run's programs.
 
+use shmfault_engine::op::Traits;
 use shmfault_shim::program::Program;
 
 use super::{Observed, failure, steps_about};
@@ -98,12 +99,28 @@ pub fn judge(scenario: &Scenario, observed: &Observed, outcome: &mut Outcome) ->
         }
     }
     let Some(path) = observed.traced_program.as_ref().map(text::line) else { return explanations };
-    for fault in scenario.faults.iter().filter(|fault| fault.needs_shim()).take(NAMED) {
+    for (index, step) in scenario.steps.iter().enumerate() {
+        for pattern in step.expect.never.iter().filter(|it| it.value.op().is(Traits::IN_LIBC)) {
+            let call = pattern.value.op().name();
+            let expected = format!("each {call} to be seen");
+            let actual = format!("{path} ran under seccomp, and that back end cannot see `{call}`");
+            let place = pattern.place.as_ref();
+            outcome.failures.push(failure(
+                scenario,
+                index,
+                Cause::Unreached,
+                place,
+                expected,
+                actual,
+            ));
+        }
+    }
+    let undelivered = scenario.faults.iter().filter_map(|fault| Some((fault, fault.needs_shim()?)));
+    for (fault, what) in undelivered.take(NAMED) {
         let note = format!(
             "fault `{}` did not apply to {path}, which ran under seccomp: that back end cannot \
-             deliver `{}`. A dynamically linked program that uses libc gets it",
+             deliver `{what}`. A dynamically linked program that uses libc gets it",
             text::line(&fault.id),
-            fault.kind().name
         );
         outcome.notes.push(note.clone());
         explanations.push(note);

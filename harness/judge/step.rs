@@ -26,7 +26,7 @@ pub struct StepSoFar<'a> {
 /// The step whose program the step `index` is about: its own, or the one that it kills or waits for.
 pub fn subject_of(scenario: &Scenario, index: usize) -> usize {
     match scenario.steps[index].action {
-        Action::Run(_) => index,
+        Action::Run(_) | Action::Resume { .. } => index,
         Action::Kill { step, .. } | Action::Wait { step } => step,
     }
 }
@@ -53,6 +53,7 @@ pub fn describe_readiness(ready: &Ready) -> String {
         Ready::Stdout(text) => format!("{} on stdout", quoted(text.as_bytes())),
         Ready::Stderr(text) => format!("{} on stderr", quoted(text.as_bytes())),
         Ready::File(path) => format!("the file {}", quoted(path.as_os_str().as_bytes())),
+        Ready::Fault(id) => format!("the firing of fault `{}`", text::line(id)),
         Ready::Object(object) => format!("the object {}", quoted(object.as_bytes())),
     }
 }

@@ -83,6 +83,8 @@ pub enum Cause {
     Unreached,
     /// Other processes than a step's own crashed, or did not.
     Crashes,
+    /// A step was still held by a `pause` at its timeout.
+    Paused,
     Leaks,
     /// A stranger's object was removed or changed.
     Clobber,

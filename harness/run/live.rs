@@ -8,15 +8,16 @@ use std::fs::{self, File};
 use std::io;
 use std::mem::offset_of;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use rustix::fs::{FlockOperation, flock};
-use shmfault_engine::plan::{Head, MAGIC, MAX_FAULTS, Plan, Rule, Span};
+use shmfault_engine::plan::{Action, Head, MAGIC, MAX_FAULTS, Plan, Rule, Span};
 use shmfault_engine::region::{Live, RUN_VARIABLE, Region, Tally};
 
-use crate::os::process::Status;
+use crate::os::process::{self, Status};
 use crate::supervisor::folder;
 use crate::text;
 
@@ -43,6 +44,9 @@ pub struct LiveFault {
     pub is_switchable: bool,
     pub matched: u64,
     pub fired: u64,
+    pub is_pause: bool,
+    /// See [`Tally::has_struck`].
+    pub has_struck: bool,
 }
 
 impl LiveRun {
@@ -99,7 +103,28 @@ impl LiveRun {
             is_switchable: rule.is_switchable != 0,
             matched: tally.selected(&rule, fired),
             fired,
+            is_pause: matches!(rule.action(), Action::PauseBefore | Action::PauseAfter),
+            has_struck: tally.has_struck(&rule),
         })
+    }
+
+    /// Returns once `fault` has fired, or with false once the run has ended without that.
+    pub fn wait_for(&self, fault: &LiveFault) -> io::Result<bool> {
+        loop {
+            let is_over = self.file.metadata()?.nlink() == 0 || process::has_ended(self.supervisor);
+            if self.fault(fault.index)?.has_struck {
+                return Ok(true);
+            }
+            if is_over {
+                return Ok(false);
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    pub fn resume(&self, pause: &LiveFault) -> io::Result<()> {
+        let offset = tally_offset(pause.index) + offset_of!(Tally, resumed);
+        self.file.write_all_at(&1_u32.to_ne_bytes(), offset as u64)
     }
 
     /// Takes effect from the next call on.

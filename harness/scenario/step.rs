@@ -39,6 +39,10 @@ pub enum Action {
     Wait {
         step: usize,
     },
+    /// End the `pause` with this id.
+    Resume {
+        fault: String,
+    },
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -66,6 +70,8 @@ pub enum Ready {
     File(PathBuf),
     /// A glob on names under /dev/shm, or a System V key.
     Object(String),
+    /// The id of a fault that has fired.
+    Fault(String),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

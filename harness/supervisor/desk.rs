@@ -223,6 +223,7 @@ impl Desk {
     fn receive(&mut self, sender: &Sender, message: Message, with: &mut Enclosures) -> Response {
         let Sender { pid, tid, .. } = *sender;
         let simulation = &mut self.simulation;
+        simulation.machine.faults.sender = pid;
         let mut answer = Answer::of(with.layout, &mut with.answer);
         let mut change = Change::None;
         match message {
@@ -241,6 +242,10 @@ impl Desk {
             Message::Fired { fault } => {
                 let witnessed = simulation.machine.faults.witnessed.get_mut(usize::from(fault));
                 witnessed.into_iter().for_each(|witnessed| *witnessed = true);
+            }
+            Message::Ordinal { fault } => {
+                change =
+                    Change::Return(simulation.machine.faults.next_ordinal(fault.into()) as i64);
             }
             Message::Signalled { signal } => self.processes.signalled_by_fault(sender, signal),
             Message::Hello => {

@@ -60,12 +60,14 @@ impl Job {
         }
         // A profile is still of use without one of its faults, which the summary then names.
         if options.backend == Backend::Seccomp
-            && let Some(fault) =
-                scenario.faults.iter().find(|it| it.profile.is_none() && it.needs_shim())
+            && let Some(what) = scenario
+                .faults
+                .iter()
+                .filter(|it| it.profile.is_none())
+                .find_map(|it| it.needs_shim())
         {
             return Err(RunError::Usage(format!(
-                "the seccomp back end cannot deliver `{}`; leave out `--backend seccomp`, and use a dynamically linked program",
-                fault.kind().name
+                "the seccomp back end cannot deliver `{what}`; leave out `--backend seccomp`, and use a dynamically linked program"
             )));
         }
         let mut users = HashMap::new();

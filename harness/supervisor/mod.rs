@@ -59,6 +59,7 @@ pub struct Report {
 const USUAL_SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/usual.so"));
 /// Also hooks the clocks and `write`, which other runs should not pay for.
 const FREQUENT_SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/frequent.so"));
+const LOCKS_SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/locks.so"));
 
 /// Runs in a process of its own, with all signals blocked. `mask` is what the harness had blocked.
 pub fn main(job: &Job, mut harness: UnixStream, mask: Signals) -> ! {
@@ -200,8 +201,15 @@ fn supervise(
     debug!("{} rules, {:?}", compiled.rule_count, plan.head.features);
     let unusable = |error| job.folder.unusable(error);
     let region = SharedRegion::create(job, &compiled).map_err(unusable)?;
-    let is_frequent = plan.head.watched.overlaps(Ops::with(Traits::FREQUENT));
-    write_shim(job, if is_frequent { FREQUENT_SHIM } else { USUAL_SHIM }).map_err(unusable)?;
+    let watches = |traits| plan.head.watched.overlaps(Ops::with(traits));
+    let shim = if watches(Traits::LOCK) {
+        LOCKS_SHIM
+    } else if watches(Traits::FREQUENT) {
+        FREQUENT_SHIM
+    } else {
+        USUAL_SHIM
+    };
+    write_shim(job, shim).map_err(unusable)?;
     if !job.options.transparent {
         create_scratch(job).map_err(unusable)?;
     }
@@ -264,6 +272,9 @@ fn observe<'a>(
             fired,
             matched: tally.selected(rule, fired),
             is_enabled: tally.is_enabled(),
+            holds: (0..job.scenario.steps.len())
+                .filter(|step| tally.has_held(*step) && !tally.is_resumed())
+                .collect(),
             was_never_enabled: tally.disabled.load(Relaxed) == Tally::OFF_FROM_THE_START,
             spared: spared
                 .iter()

@@ -81,6 +81,11 @@ fn add_recording(to: &mut Subscriptions, job: &Job) -> Ops {
     if options.keep_calls > 0 {
         to.ask_on(Objects::ANY_KEY, Selector::of(Ops::of(&[Shmat, Shmdt, Mprotect])), Ask::AFTER);
     }
+    if wanted.overlaps(Ops::with(Traits::IN_LIBC)) {
+        let locks = Selector::of(wanted.intersection(Ops::with(Traits::IN_LIBC)));
+        to.ask_on(Objects::ANONYMOUS, locks, Ask::empty());
+        to.features |= Features::ANONYMOUS;
+    }
     to.traps.ops = to.traps.ops.union(wanted);
     to.features.set(Features::RECORD_ALL, !options.transparent || !wanted.is_empty());
     to.features.set(Features::STACKS, options.find_places);
@@ -166,8 +171,9 @@ impl Compiled {
         copy.head = plan.head;
         copy.rules[..rule_count].copy_from_slice(&plan.rules[..rule_count]);
         copy.text[..text_len].copy_from_slice(&plan.text[..text_len]);
-        let is_delivered =
-            |rule: &usize| job.scenario.faults.get(*rule).is_none_or(|it| !it.needs_shim());
+        let is_delivered = |rule: &usize| {
+            job.scenario.faults.get(*rule).is_none_or(|it| it.needs_shim().is_none())
+        };
         index(copy, (0..rule_count).filter(is_delivered));
         copy
     }

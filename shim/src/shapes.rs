@@ -75,6 +75,9 @@ shapes! { w;
     PWRITEV = Write(descriptor(w[0])).offset(w[3]).indirect(Indirect::Pieces);
     SENDFILE = Write(descriptor(w[0])).copies(w, 3);
     SPLICE = Write(descriptor(w[2])).copies(w, 4).indirect(Indirect::Offset(3));
+    FLOCK = Flock(descriptor(w[0]));
+    FCNTL = Flock(if is_locking(w[1] as i32) { descriptor(w[0]) } else { Subject::Unrelated });
+    LOCKF = Flock(if w[1] as i32 != F_TEST { descriptor(w[0]) } else { Subject::Unrelated });
     FSETXATTR = Setxattr(descriptor(w[0]));
     SETXATTR = Setxattr(path(0));
     LSETXATTR = Setxattr(path(0)).link_flags(NOFOLLOW);
@@ -103,6 +106,10 @@ shapes! { w;
     MLOCK = Mlock(Subject::Address).address(w[0]).size(w[1]);
     MUNLOCK = Munlock(Subject::Address).address(w[0]).size(w[1]);
     MADVISE = Madvise(Subject::Address).address(w[0]).size(w[1]).flags(w[2]);
+    SEM_WAIT = SemWait(Subject::Address).address(w[0]).size(1);
+    SEM_POST = SemPost(Subject::Address).address(w[0]).size(1);
+    MUTEX_LOCK = MutexLock(Subject::Address).address(w[0]).size(1);
+    MUTEX_UNLOCK = MutexUnlock(Subject::Address).address(w[0]).size(1);
 
     SYSINFO = Sysinfo(Subject::Machine).fills(Layout::Sysinfo, 0);
     GETLOADAVG = Sysinfo(Subject::Machine).fills(Layout::Loadavg, 0).fills_only((w[1] as i32).max(0) as usize * 8);
@@ -110,6 +117,10 @@ shapes! { w;
     TIMES = Times(Subject::Machine).fills(Layout::Tms, 0);
     CLOCK = Clock(Subject::Machine).cmd(CLOCK_PROCESS_CPUTIME_ID);
     CLOCK_GETTIME = Clock(cpu_clock(w[0] as i32)).cmd(w[0] as i32).fills(Layout::Timespec, 1);
+}
+
+fn is_locking(command: i32) -> bool {
+    matches!(command, F_SETLK | F_SETLKW | F_OFD_SETLK | F_OFD_SETLKW)
 }
 
 /// The system calls that every architecture has.
@@ -143,6 +154,8 @@ const CALLS: &[(c_long, Shape)] = &[
     (SYS_sendfile, SENDFILE),
     (SYS_splice, SPLICE),
     (SYS_copy_file_range, SPLICE),
+    (SYS_flock, FLOCK),
+    (SYS_fcntl, FCNTL),
     (SYS_fsetxattr, FSETXATTR),
     (SYS_setxattr, SETXATTR),
     (SYS_fstat, FSTAT),

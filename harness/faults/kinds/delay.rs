@@ -17,7 +17,7 @@ pub const KIND: Kind = Kind {
         let wait = draft.keys::<Keys>()?.r#for.read(number::duration)?;
         draft.with(Delay(draft.need("for", wait)?))
     },
-    ..Kind::ANY_CALL
+    ..Kind::ANY_MOMENT
 };
 
 keys! {

@@ -13,6 +13,7 @@ mod mount;
 mod nattch;
 mod nattch_leak;
 mod occupy;
+mod pause;
 mod remove;
 mod signal;
 mod stale;
@@ -23,6 +24,7 @@ mod truncate;
 pub const KINDS: &[super::Kind] = &[
     error::KIND,
     delay::KIND,
+    pause::KIND,
     signal::KIND,
     bus::KIND,
     guard::KIND,

@@ -17,7 +17,7 @@ pub const KIND: Kind = Kind {
         let action = keys.at.read(|word| choose("moment", word, moments))?;
         draft.with(Signal { signal, action: action.unwrap_or(Action::SignalBefore) })
     },
-    ..Kind::ANY_CALL
+    ..Kind::ANY_MOMENT
 };
 
 keys! {

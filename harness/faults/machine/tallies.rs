@@ -2,7 +2,8 @@
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::Duration;
 
 use shmfault_engine::message::FaultIndex;
 use shmfault_engine::plan::{Plan, Rule};
@@ -26,6 +27,10 @@ pub struct Tallies {
     pub(in crate::faults) is_peeking: bool,
     /// The faults with each type of effect, so that a call costs only what concerns it.
     by_effect: HashMap<TypeId, &'static [usize]>,
+    /// The process whose message is in hand.
+    pub sender: i32,
+    /// By fault, process id and start time: how many calls the fault has selected in that process.
+    ordinals: HashMap<(usize, i32, Option<Duration>), u64>,
     /// The first fault that fired on the call in hand.
     mark: Option<FaultIndex>,
 }
@@ -48,6 +53,8 @@ impl Tallies {
             drew: false,
             is_peeking: false,
             by_effect: by_effect.into_iter().map(|(of, indexes)| (of, &*indexes.leak())).collect(),
+            sender: 0,
+            ordinals: HashMap::new(),
             mark: None,
         }
     }
@@ -93,11 +100,27 @@ impl Tallies {
         if self.is_peeking {
             return self.rule(fault).conditional == 0;
         }
-        let fired = self.live.tallies[fault].fire(self.plan, fault, self.rule(fault), os::now);
+        let (tally, rule) = (&self.live.tallies[fault], self.rule(fault));
+        let in_process =
+            (rule.is_per_process != 0 && tally.is_enabled()).then(|| self.next_ordinal(fault));
+        let fired = tally.fire(self.plan, fault, rule, in_process, os::now);
         if fired {
             self.witness(fault);
         }
         fired
+    }
+
+    /// Counts a call in the sender's own process.
+    pub fn next_ordinal(&mut self, fault: usize) -> u64 {
+        let process = (fault, self.sender, os::process::start_time(self.sender));
+        *self.ordinals.entry(process).and_modify(|count| *count += 1).or_insert(1)
+    }
+
+    /// Ends a `pause`.
+    pub fn resume(&self, fault: usize) {
+        let resumed = &self.live.tallies[fault].resumed;
+        resumed.store(1, Release);
+        let _ = shmfault_shim::sys::futex_wake(resumed);
     }
 
     /// Counts a call that came under a fault which has no triggers, and was not changed by it.

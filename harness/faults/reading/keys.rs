@@ -63,6 +63,8 @@ keys! {
 
     /// Which matching calls it fires on: 2, "2..5", "3+", or "1+2" for every second from the first.
     when: Word,
+    /// Whether `when` counts in the whole "run" (default), or in each "process" by itself.
+    per: Word,
     /// The chance that it fires on a match, from 0 to 1.
     probability: Word,
     /// It fires only this long after the run began.

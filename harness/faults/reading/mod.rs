@@ -71,6 +71,12 @@ impl<'a> FaultReader<'a> {
             selector: selector::with_processes(selector, common, |word| self.step(word))?,
             trigger: Trigger {
                 when: common.when.read(number::when)?.unwrap_or(When::ALWAYS),
+                is_per_process: common
+                    .per
+                    .read(|word| {
+                        vocabulary::choose("count", word, [("run", false), ("process", true)])
+                    })?
+                    .unwrap_or(false),
                 probability: common.probability.read(number::fraction)?.unwrap_or(1.0),
                 after: common.after.read(number::duration)?.unwrap_or_default(),
             },

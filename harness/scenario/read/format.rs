@@ -70,6 +70,8 @@ pub struct StepTable {
     pub kill: Option<Word>,
     /// The earlier background step to wait for.
     pub wait: Option<Word>,
+    /// The id of the `pause` to end.
+    pub resume: Option<Word>,
     /// What `kill` sends. Default: "KILL".
     pub signal: Option<Word>,
     /// Go on to the next step while this one runs.
@@ -102,6 +104,8 @@ pub struct ReadyTable {
     pub file: Option<Many>,
     /// An object that exists: a glob on names under /dev/shm, or a System V key.
     pub object: Option<Many>,
+    /// The id of a fault that has fired.
+    pub fault: Option<Many>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

@@ -15,7 +15,7 @@ use toml::de::{DeTable, DeValue};
 
 use self::step::StepNames;
 use super::source::Source;
-use super::{Fault, Invalid, Scenario, Step};
+use super::{Action, Fault, Invalid, Ready, Scenario, Step};
 use crate::faults::FaultReader;
 use crate::options::{Backend, Isolation};
 use crate::reading::{self, Flaw, Optional, items};
@@ -183,7 +183,7 @@ fn backend(word: &str) -> Result<Backend, String> {
     )
 }
 
-/// A `never` with a misspelt id would always hold.
+/// A `never` with a misspelt id would always hold, and a step would wait for one in vain.
 fn check_fault_ids(scenario: &Scenario) -> Result<(), Invalid> {
     let ids = || scenario.faults.iter().map(|fault| fault.id.as_str());
     let known: HashSet<&str> = ids().collect();
@@ -194,6 +194,32 @@ fn check_fault_ids(scenario: &Scenario) -> Result<(), Invalid> {
                 pattern.place.clone(),
                 vocabulary::unknown("fault", id, ids()),
             ));
+        }
+    }
+    for step in &scenario.steps {
+        match &step.action {
+            Action::Resume { fault } => {
+                let pauses = || scenario.faults.iter().filter(|it| it.is_pause()).map(|it| &*it.id);
+                if !pauses().any(|id| id == fault) {
+                    return Err(Invalid::at(
+                        step.place.clone(),
+                        vocabulary::unknown("pause", fault, pauses()),
+                    ));
+                }
+            }
+            Action::Run(program) => {
+                for ready in &program.ready {
+                    if let Ready::Fault(id) = &ready.value
+                        && !known.contains(&**id)
+                    {
+                        return Err(Invalid::at(
+                            ready.place.clone(),
+                            vocabulary::unknown("fault", id, ids()),
+                        ));
+                    }
+                }
+            }
+            Action::Kill { .. } | Action::Wait { .. } => {}
         }
     }
     Ok(())

@@ -71,12 +71,22 @@ fn action(
     if let (Some(signal), None) = (&table.signal, &table.kill) {
         return Err(signal.flaw("`signal` goes with `kill`; did you mean `expect.signal`?"));
     }
-    let target = match (&table.run, &table.kill, &table.wait) {
-        (Some(run), None, None) => {
+    let target = match (&table.run, &table.kill, &table.wait, &table.resume) {
+        (None, None, None, Some(fault)) => {
+            refuse_program_keys(table)?;
+            if table.expect.is_some() {
+                return Err(fault.flaw("`resume` takes no `expect`; put that on a `wait` after it"));
+            }
+            return Ok(At {
+                value: Action::Resume { fault: fault.text().into() },
+                offset: fault.offset,
+            });
+        }
+        (Some(run), None, None, None) => {
             return Ok(At { value: Action::Run(program(run, table, source)?), offset: run.offset });
         }
-        (None, Some(target), None) | (None, None, Some(target)) => target,
-        _ => return Err(at.flaw("a step needs exactly one of `run`, `kill` and `wait`")),
+        (None, Some(target), None, None) | (None, None, Some(target), None) => target,
+        _ => return Err(at.flaw("a step needs exactly one of `run`, `kill`, `wait` and `resume`")),
     };
     refuse_program_keys(table)?;
     let step = target.read(|word| names.find(word, earlier))?;
@@ -136,7 +146,8 @@ fn program(run: &Many, table: &StepTable, source: &Source) -> Result<Program, Fl
 
 fn ready(table: &ReadyTable, source: &Source) -> Result<Vec<Located<Ready>>, Flaw> {
     type Read = fn(&Word) -> Result<Ready, Flaw>;
-    let keys: [(_, Read); 4] = [
+    let keys: [(_, Read); 5] = [
+        (&table.fault, |word| Ok(Ready::Fault(word.text().into()))),
         (&table.stdout, |word| Ok(Ready::Stdout(word.text().into()))),
         (&table.stderr, |word| Ok(Ready::Stderr(word.text().into()))),
         (&table.file, |word| Ok(Ready::File(word.without_nul()?.into()))),

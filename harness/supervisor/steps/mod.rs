@@ -95,6 +95,10 @@ impl<'a> Steps<'a> {
             match step.action {
                 Action::Run(ref program) => self.run_program(index, program)?,
                 Action::Kill { step, signal } => self.kill(index, step, signal)?,
+                Action::Resume { ref fault } => {
+                    let faults = &self.desk.lock().simulation.machine.faults;
+                    self.fault_index(fault).into_iter().for_each(|fault| faults.resume(fault));
+                }
                 Action::Wait { step } => {
                     self.await_end(index, step).and_then(|()| self.judge(index, step))?
                 }
@@ -102,6 +106,10 @@ impl<'a> Steps<'a> {
         }
         self.await_expected_hangs()?;
         self.let_helpers_finish().map(|()| true)
+    }
+
+    fn fault_index(&self, id: &str) -> Option<usize> {
+        self.job.scenario.faults.iter().position(|fault| fault.id == id)
     }
 
     fn deadline(&self, index: usize) -> Option<Instant> {

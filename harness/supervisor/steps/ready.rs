@@ -24,6 +24,10 @@ impl Steps<'_> {
                     folder.join(spawn::expand(steps.job, path.as_os_str())).exists()
                 }
                 (Ready::Object(object), _) => steps.has_object(object),
+                (Ready::Fault(id), _) => steps.fault_index(id).is_some_and(|fault| {
+                    let faults = &steps.desk.lock().simulation.machine.faults;
+                    faults.live.tallies[fault].has_struck(faults.rule(fault))
+                }),
                 _ => false,
             };
             // A program that daemonises exits with 0, and its daemon may still become ready.
@@ -83,6 +87,6 @@ pub(super) fn awaited_output(ready: &Ready) -> Option<(usize, &str)> {
     match ready {
         Ready::Stdout(text) => Some((0, text)),
         Ready::Stderr(text) => Some((1, text)),
-        Ready::File(_) | Ready::Object(_) => None,
+        Ready::File(_) | Ready::Object(_) | Ready::Fault(_) => None,
     }
 }

@@ -1,6 +1,6 @@
 //! What the tracer does at the start and at the end of a trapped call.
 //!
-//! A thread is never held at a stop for long, where it could take no signal. If something has to
+//! Only a `pause` holds a thread at a stop, where it could take no signal. If something has to
 //! happen before its call, the call is suspended: the thread is sent back to make it again, and
 //! when it comes back the call goes on from the stage that it had reached.
 
@@ -123,6 +123,10 @@ impl Tracer {
             }
             trapped.stage = Stage::Signal;
         }
+        if let Some(fault) = trapped.passage.pause_before.take() {
+            self.hold(thread, fault, Some(trapped));
+            return Ok(());
+        }
         if trapped.stage == Stage::Signal {
             trapped.stage = Stage::Enter;
             if let Some(signal) = trapped.passage.signal_before {
@@ -142,7 +146,7 @@ impl Tracer {
         self.make(thread, trapped)
     }
 
-    fn suspend(&mut self, thread: Thread, trapped: Trapped) -> io::Result<()> {
+    pub(super) fn suspend(&mut self, thread: Thread, trapped: Trapped) -> io::Result<()> {
         let at = trapped.registers;
         self.tracee(thread).suspended.push(trapped);
         repeat(thread, at)
@@ -188,6 +192,9 @@ impl Tracer {
         is_given: bool,
     ) -> io::Result<()> {
         let shown = trapped.leave(self.plan(), self.live, result);
+        if let Some(fault) = trapped.passage.pause_after {
+            self.hold(thread, fault, None);
+        }
         if let Some(signal) = trapped.passage.signal_after {
             let _ = sys::signal_thread(trapped.link.sender.pid, thread.0, signal);
         }

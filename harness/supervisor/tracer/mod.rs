@@ -10,6 +10,7 @@
 mod attach;
 mod calls;
 mod filter;
+mod hold;
 mod inject;
 mod locate;
 mod program;
@@ -44,6 +45,7 @@ pub struct Tracer {
     programs: HashMap<i32, Program>,
     /// The threads that a `delay` holds, with its end.
     delayed: Vec<(Instant, Thread)>,
+    held: HashMap<Thread, hold::Hold>,
 }
 
 #[derive(Default)]
@@ -85,6 +87,7 @@ impl Tracer {
             threads: HashMap::new(),
             programs: HashMap::new(),
             delayed: Vec::new(),
+            held: HashMap::new(),
         }
     }
 
@@ -97,7 +100,7 @@ impl Tracer {
         self.programs.get(&pid).map(|program| program.stopped_by)
     }
 
-    /// Wakes the threads whose delay is over, and says how long the next one has left.
+    /// Wakes the threads whose delay or pause is over, and says when to do so again.
     pub fn end_delays(&mut self) -> Option<Duration> {
         let now = Instant::now();
         for (_, thread) in self.delayed.extract_if(.., |(end, _)| *end <= now) {
@@ -106,11 +109,13 @@ impl Tracer {
                 thread.interrupt();
             }
         }
-        self.delayed.iter().map(|(end, _)| *end - now).min()
+        let pause = self.end_pauses();
+        self.delayed.iter().map(|(end, _)| *end - now).chain(pause).min()
     }
 
     /// Forgets a thread that has ended. Says whether it was a mere thread, and not a process.
     pub fn forget(&mut self, thread: Thread) -> bool {
+        self.held.remove(&thread);
         let Some(tracee) = self.threads.remove(&thread) else {
             return process::Status::of(thread.0).and_then(|it| it.id("Tgid")) != Some(thread.0);
         };
@@ -151,6 +156,7 @@ impl Tracer {
 
     fn resume(&self, thread: Thread, signal: i32) {
         match self.threads.get(&thread) {
+            _ if self.held.contains_key(&thread) => {}
             Some(Tracee { awaited: Some(_), .. }) => thread.resume_to_next_call_edge(signal),
             Some(_) => thread.resume(signal),
             None => thread.release(),

@@ -3,13 +3,14 @@
 use libc::{EACCES, ENOSPC, EPERM, SIG_IGN};
 use shmfault_engine::call::{Call, CallResult, Caller, SHM_FOLDER};
 use shmfault_engine::intercept::{Backend, InThread, Mapping};
-use shmfault_engine::message::{Change, Envelope, Message, Reply};
+use shmfault_engine::message::{Change, Envelope, FaultIndex, Message, Reply};
+use shmfault_engine::op::Op;
 use shmfault_engine::plan::Features;
 
 use super::handle::semaphore_prefix;
 use super::run::Run;
 use super::symbol::{Convention, Real, set_errno};
-use super::{mail, mapping, paths, pointers, stack};
+use super::{locks, mail, mapping, paths, pointers, stack};
 use crate::arch::Words;
 use crate::request::{self, Indirect, PathForm, Request, Subject};
 use crate::sys;
@@ -83,6 +84,15 @@ impl InThread for Hooked<'_> {
         sys::sleep(nanoseconds);
     }
 
+    fn pause(&mut self, fault: FaultIndex) {
+        let Some(tally) = self.run.live.tallies.get(usize::from(fault)) else { return };
+        tally.note_held(self.run.process().step);
+        while !tally.is_resumed() {
+            // `ctl resume` wakes nobody.
+            let _ = sys::futex_wait(&tally.resumed, 0, &sys::to_timespec(10_000_000));
+        }
+    }
+
     fn signal(&mut self, signal: i32) {
         let _ = sys::signal_thread(sys::pid(), sys::tid(), signal);
     }
@@ -100,6 +110,11 @@ impl InThread for Hooked<'_> {
                 run,
                 unsafe { pointers::string(self.words[at]) }.unwrap_or_default(),
             );
+        }
+        if let (Ok(address), Op::Open, Subject::Path { form: PathForm::Semaphore, .. }) =
+            (result, call.op, self.request.subject)
+        {
+            locks::opened_semaphore(call, address as usize);
         }
         result
     }

@@ -9,7 +9,7 @@ use super::handle::{frequent_operation, operation};
 use super::indirect::{FOPEN, FWRITE};
 use super::symbol::Convention::{Code, Int, Long, Zero};
 use super::symbol::{Convention, NEXT_SYSCALL, OldStat, Real, Symbol};
-use super::{children, follow, fresh, loaded, mapping, paths, quick, small_shm};
+use super::{children, follow, fresh, loaded, locks, mapping, paths, quick, small_shm};
 use crate::arch::{self, Words, gather_arguments, jump_to_choice};
 use crate::shapes::{self, *};
 
@@ -192,6 +192,21 @@ hooks!(FREQUENT if "export-frequent", |real, words| {
     clock_gettime => frequent_operation(&CLOCK_GETTIME, Int, real, words);
 });
 
+hooks!(LOCKS if "export-locks", |real, words| {
+    flock => operation(&FLOCK, Int, real, words);
+    lockf lockf64 => operation(&LOCKF, Int, real, words);
+    fcntl fcntl64 __fcntl => frequent_operation(&FCNTL, Int, real, words);
+    sem_wait sem_trywait sem_timedwait sem_clockwait => operation(&SEM_WAIT, Int, real, words);
+    sem_post => operation(&SEM_POST, Int, real, words);
+    sem_close => locks::close_semaphore(real, words);
+    pthread_mutex_lock => frequent_operation(&MUTEX_LOCK, Code, real, words);
+    pthread_mutex_trylock pthread_mutex_timedlock pthread_mutex_clocklock pthread_spin_lock pthread_spin_trylock => operation(&MUTEX_LOCK, Code, real, words);
+    pthread_rwlock_rdlock pthread_rwlock_tryrdlock pthread_rwlock_timedrdlock pthread_rwlock_clockrdlock => operation(&MUTEX_LOCK, Code, real, words);
+    pthread_rwlock_wrlock pthread_rwlock_trywrlock pthread_rwlock_timedwrlock pthread_rwlock_clockwrlock => operation(&MUTEX_LOCK, Code, real, words);
+    pthread_mutex_unlock => frequent_operation(&MUTEX_UNLOCK, Code, real, words);
+    pthread_rwlock_unlock pthread_spin_unlock => operation(&MUTEX_UNLOCK, Code, real, words);
+});
+
 /// Defines the detours of hooks that are written out below.
 macro_rules! other_detours {
     ($($name:ident)*) => {
@@ -233,7 +248,8 @@ jumping_hooks!([dprintf vdprintf __dprintf_chk __vdprintf_chk] if "export-freque
 
 fn current() -> impl Iterator<Item = &'static Detour> {
     let frequent = if cfg!(feature = "export-frequent") { FREQUENT } else { &[] };
-    USUAL.iter().chain(frequent).copied().chain([&syscall::DETOUR])
+    let locks = if cfg!(feature = "export-locks") { LOCKS } else { &[] };
+    USUAL.iter().chain(frequent).chain(locks).copied().chain([&syscall::DETOUR])
 }
 
 /// One for each function of libc that this shim stands in for.

@@ -5,7 +5,7 @@ use libc::*;
 use shmfault_engine::call::{Call, CallResult, Object};
 use shmfault_engine::intercept::Mapping;
 use shmfault_engine::message::Message;
-use shmfault_engine::op::Op;
+use shmfault_engine::op::{Op, Ops, Traits};
 
 use super::mappings::{self, Entry, Facts};
 use super::run::Run;
@@ -78,6 +78,9 @@ fn map(run: Run, call: &Call, effects: Mapping, mut words: Words, make: Make) ->
     let (segment, name): (_, &[u8]) = match call.object {
         Object::Segment { key, id } => (Some((key, id)), &[]),
         Object::Name(name) => (None, name),
+        Object::Anonymous if run.plan.head.watched.overlaps(Ops::with(Traits::IN_LIBC)) => {
+            (None, &[])
+        }
         _ if is_guarded => (None, &[]),
         _ => return Ok(base as i64),
     };

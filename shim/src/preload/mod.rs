@@ -12,6 +12,7 @@ mod hooked;
 pub mod hooks;
 mod indirect;
 mod loaded;
+mod locks;
 mod mail;
 mod mapping;
 mod mappings;
