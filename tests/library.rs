@@ -12,7 +12,7 @@ use std::time::Duration;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use shmfault::outcome::Cause;
 use shmfault::run::execute;
-use shmfault::scenario::Fault;
+use shmfault::scenario::{Action, Fault, Ready};
 use shmfault::{Options, Scenario};
 use support::{AT_ONCE, Machine, Ran, in_ci, in_parallel, skip, tell};
 
@@ -80,6 +80,14 @@ fn is_true_of_this_machine(fault: &Fault) -> bool {
 fn control(file: &Path) -> Option<String> {
     let mut scenario = Scenario::load(file).unwrap();
     let faults = std::mem::take(&mut scenario.faults);
+    // With no pause to wait for, a step simply runs to its end.
+    for step in &mut scenario.steps {
+        if let Action::Run(program) = &mut step.action {
+            for ready in program.ready.iter_mut().filter(|it| matches!(it.value, Ready::Fault(_))) {
+                ready.value = Ready::Settled(TIMEOUT);
+            }
+        }
+    }
     let outcome =
         execute(&scenario, &changed!(Options::default(), timeout: Some(TIMEOUT))).unwrap();
     if let Some(why) = &outcome.skipped {

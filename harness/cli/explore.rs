@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum, ValueHint, value_parser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use shmfault::Scenario;
-use shmfault::explore::{Accepted, Exploration, OutFolder, Subject, Survey, report};
+use shmfault::explore::{Accepted, Exploration, Family, OutFolder, Subject, Survey, report};
 use shmfault::report::progress_bar;
 use shmfault::run::interrupt;
 use shmfault::scenario::is_toml;
@@ -33,6 +33,15 @@ pub struct Explore {
     /// Do not fail on the findings in this findings.json; repeatable
     #[arg(long, value_name = "FILE", value_hint = ValueHint::AnyPath)]
     accept: Vec<PathBuf>,
+    /// Try only these families of trials [default: all]
+    #[arg(long, value_name = "A,B", value_enum, value_delimiter = ',', ignore_case = true)]
+    only: Vec<Family>,
+    /// Leave out these families
+    #[arg(long, value_name = "A,B", value_enum, value_delimiter = ',', ignore_case = true)]
+    skip: Vec<Family>,
+    /// A shell command that must succeed after each trial that ends as usual
+    #[arg(long, value_name = "COMMAND")]
+    check: Option<String>,
     /// Start no trial after this time
     #[arg(long, value_name = "DURATION", value_parser = args::timeout)]
     budget: Option<Duration>,
@@ -79,7 +88,12 @@ impl Explore {
         let prepare =
             |path| OutFolder::prepare(path).map_err(|why| Stop::usage(unusable(path, why)));
         let out = self.out.as_deref().map(prepare).transpose()?;
-        let subject = self.subject(out.as_ref().map_or(Path::new("."), OutFolder::path))?;
+        let mut subject = self.subject(out.as_ref().map_or(Path::new("."), OutFolder::path))?;
+        if let Some(command) = &self.check {
+            subject = subject
+                .with_check(command)
+                .map_err(|why| Stop::usage(format!("--check: {why}")))?;
+        }
         let page = self.html.as_deref().map(|path| args::create("--html", path)).transpose()?;
         let (jobs, notice) = self.setup.pace(args::jobs(self.jobs))?;
         console::say(&notice.unwrap_or_default());
@@ -101,6 +115,9 @@ impl Explore {
             (html.and_then(|html| page.write_all(html.as_bytes())))
                 .map_err(|why| Stop::tool(format!("--html: cannot write the page: {why}")))?;
         }
+        if exploration.trial_count() == 0 && self.shard.is_none() {
+            return Err(Stop::usage("the chosen families have no trial for this program"));
+        }
         if exploration.reached_nothing() && interrupt::caught().is_none() {
             return Err(Stop::usage(
                 "no fault reached the program. Without namespaces, objects that were there before a run are left alone: remove the program's leftovers",
@@ -112,6 +129,11 @@ impl Explore {
             None if !exploration.errors.is_empty() => exit::TOOL,
             None => 0,
         })
+    }
+
+    fn families(&self) -> Vec<Family> {
+        let wanted = if self.only.is_empty() { Family::value_variants() } else { &self.only };
+        wanted.iter().copied().filter(|family| !self.skip.contains(family)).collect()
     }
 
     fn subject(&self, home: &Path) -> Result<Subject, Stop> {
@@ -133,7 +155,7 @@ impl Explore {
         let tool_folder = args::tool_folder();
         let mut options = self.setup.options();
         options.tool_folder = tool_folder;
-        let survey = Survey::take(subject, options, jobs);
+        let survey = Survey::take(subject, options, self.families(), jobs);
         let exploration = survey.map(|survey| {
             let mut exploration = Exploration::plan(survey, self.shard);
             bar.set_length(exploration.trial_count() as u64);

@@ -9,7 +9,7 @@ use super::Tried;
 use super::judge::{Judgement, Verdict};
 use super::place::{self, slug};
 use super::survey::Survey;
-use super::trials::Trial;
+use super::trials::{Method, Trial};
 use crate::outcome::Frame;
 
 /// Tens of thousands of findings fit.
@@ -54,15 +54,15 @@ pub(super) struct Proof {
     pub stack: Option<Vec<Frame>>,
 }
 
-/// Kills at many places leave the same obstacle. Other faults show the mistake of their own place.
+/// Kills and races at many places show the same mistake. Other faults show the mistake of their own place.
 pub(super) fn cause(survey: &Survey, trial: &Trial, judgement: &Judgement) -> String {
     let place = &survey.places[trial.place];
     let step = (survey.subject.scenario.steps.len() > 1).then(|| slug(survey.step_id(place.step)));
-    let what = match judgement.verdict {
-        Verdict::Stuck => {
-            let exe = survey.site(place).map_or("", |site| &site.first.exe);
-            slug(&format!("{}-{exe}", judgement.symptom))
-        }
+    let exe = survey.site(place).map_or("", |site| &site.first.exe);
+    let what = match (judgement.verdict, trial.method) {
+        (Verdict::Stuck, _) => slug(&format!("{}-{exe}", judgement.symptom)),
+        (_, Method::Race) => slug(&format!("race-{exe}")),
+        (_, Method::Death | Method::Restart) => slug(&format!("kill-{exe}")),
         _ => place.id.clone(),
     };
     [judgement.verdict.name()].into_iter().chain(step).chain([what]).collect::<Vec<_>>().join("-")

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::race;
 use super::script::{FIRST_RUN, RESTART};
+use super::subject::CHECK;
 use super::survey::Survey;
 use super::trials::{Method, Trial};
 use crate::outcome::{Cause, Ending, StepOutcome};
@@ -16,6 +18,8 @@ use crate::{Outcome, text};
 pub enum Verdict {
     Crash,
     Hang,
+    /// It ended as usual, but did damage.
+    Wrong,
     Clobber,
     Stuck,
     Leak,
@@ -57,18 +61,21 @@ pub struct Judgement {
 
 /// One of the subject's programs, in a trial.
 #[derive(Clone, Copy)]
-struct Ran<'a> {
+pub(super) struct Ran<'a> {
     step: usize,
-    outcome: &'a StepOutcome,
+    pub outcome: &'a StepOutcome,
     usual: Ending,
     /// Whether it failed an expectation.
     has_failed: bool,
+    /// Whether the trial's fault may have killed it.
+    is_victim: bool,
 }
 
 impl Ran<'_> {
     fn crash(&self, survey: &Survey) -> Option<String> {
         let ending = Some(self.outcome.ending).filter(|ending| *ending != self.usual)?;
         match ending {
+            Ending::Signalled(libc::SIGKILL) if self.is_victim => None,
             Ending::Signalled(signal) => survey
                 .subject
                 .signals_to(self.step)
@@ -92,7 +99,7 @@ impl Ran<'_> {
         }
     }
 
-    fn has_refused(&self, survey: &Survey) -> bool {
+    pub fn has_refused(&self, survey: &Survey) -> bool {
         let Ending::Exited(status) = self.outcome.ending else { return false };
         let was_told_to = survey.subject.signals_to(self.step).any(|sent| sent + 128 == status);
         (self.has_failed || status != 0 && self.outcome.ending != self.usual && !was_told_to)
@@ -100,27 +107,34 @@ impl Ran<'_> {
     }
 }
 
-fn programs<'a>(survey: &Survey, outcome: &'a Outcome) -> Vec<Ran<'a>> {
-    let steps = &survey.subject.scenario.steps;
+fn programs<'a>(survey: &Survey, trial: &Trial, outcome: &'a Outcome) -> Vec<Ran<'a>> {
+    let (steps, tried) = (&survey.subject.scenario.steps, survey.places[trial.place].step);
     let ran = |ran: &'a StepOutcome| {
-        let is_lone_restart = steps.len() == 1 && ran.id == RESTART;
-        let step = steps.iter().position(|step| step.id == ran.id || is_lone_restart)?;
+        let is_copy = [RESTART, race::HELD, race::RIVAL].contains(&&*ran.id).then_some(tried);
+        let step = steps.iter().position(|step| step.id == ran.id).or(is_copy)?;
         let usual = survey.usual.steps.iter().find(|usual| usual.id == steps[step].id)?.ending;
         let has_failed = outcome.failures.iter().any(|failure| {
             matches!(failure.cause, Cause::Ending | Cause::Start)
                 && failure.step.as_ref() == Some(&ran.id)
         });
-        Some(Ran { step, outcome: ran, usual, has_failed })
+        let is_victim = trial.method == Method::Death && step == tried;
+        Some(Ran { step, outcome: ran, usual, has_failed, is_victim })
     };
-    outcome.steps.iter().filter(|step| step.id != FIRST_RUN).filter_map(ran).collect()
+    outcome
+        .steps
+        .iter()
+        .filter(|step| step.id != FIRST_RUN && step.id != CHECK)
+        .filter_map(ran)
+        .collect()
 }
 
 pub fn judge(survey: &Survey, trial: &Trial, outcome: &Outcome) -> Judgement {
     let step = survey.places[trial.place].step;
-    let programs = programs(survey, outcome);
+    let programs = programs(survey, trial, outcome);
     let planted = outcome.leftovers.iter().filter(|leftover| leftover.planted).count();
     let made = survey.usual.leftovers.iter().filter(|leftover| !leftover.planted).count();
-    let was_cut_short = programs.len() < survey.usual.steps.len()
+    let was_cut_short = programs.len()
+        < survey.usual.steps.iter().filter(|step| step.id != CHECK).count()
         || programs
             .iter()
             .any(|ran| ran.outcome.ending == Ending::Stopped && ran.usual != Ending::Stopped);
@@ -167,7 +181,8 @@ pub fn judge(survey: &Survey, trial: &Trial, outcome: &Outcome) -> Judgement {
     let has_refused = target.is_some_and(|ran| ran.has_refused(survey));
     let crash = programs.iter().find_map(|ran| Some((Verdict::Crash, ran, ran.crash(survey)?)));
     // Others may wait for a program that has refused, and anyone for a stranger's lock.
-    let may_wait = has_refused || trial.method == Method::Stranger;
+    let is_among_peers = matches!(trial.method, Method::Race | Method::Death);
+    let may_wait = has_refused && !is_among_peers || trial.method == Method::Stranger;
     let hang = programs
         .iter()
         .filter(|_| !may_wait)
@@ -183,10 +198,25 @@ pub fn judge(survey: &Survey, trial: &Trial, outcome: &Outcome) -> Judgement {
                 format!("after a kill, the next run: {detail}"),
             );
         }
-        (Some((verdict, ran, detail)), _) if verdict.is_finding() => {
-            return conclude(verdict, Some(ran), detail);
+        (Some((verdict, ran, detail)), method) if verdict.is_finding() => {
+            let story = match method {
+                Method::Race => "held here while a rival ran: ",
+                Method::Death => "after one process was killed here: ",
+                _ => "",
+            };
+            return conclude(verdict, Some(ran), format!("{story}{detail}"));
         }
         _ => {}
+    }
+    if trial.method == Method::Race
+        && let Some((verdict, ran, detail)) = race::damage(survey, outcome, &programs)
+    {
+        return conclude(verdict, ran, format!("held here while a rival ran: {detail}"));
+    }
+    // A second fault of an aftermath would reach the check too.
+    let failed_check = outcome.failures.first().filter(|it| it.step.as_deref() == Some(CHECK));
+    if let Some(failure) = failed_check.filter(|_| trial.method != Method::Aftermath) {
+        return conclude(Verdict::Wrong, None, format!("the check failed: {}", failure.actual));
     }
 
     // Where steps were left out, only a program that was alone with its objects can be blamed.
@@ -197,6 +227,7 @@ pub fn judge(survey: &Survey, trial: &Trial, outcome: &Outcome) -> Judgement {
     let has_ended = |ran: &Ran| matches!(ran.outcome.ending, Ending::Exited(_));
     if trial.judges_leaks
         && !trial.restarts()
+        && trial.method != Method::Race
         && outcome.leftovers.len() > made + planted
         && target.is_some_and(has_ended)
         && programs.iter().all(|ran| has_ended(ran) || ran.outcome.ending == ran.usual)

@@ -10,6 +10,7 @@ mod judge;
 mod names;
 mod out;
 mod place;
+mod race;
 pub mod report;
 mod script;
 mod subject;
@@ -29,7 +30,8 @@ pub use self::judge::Verdict;
 pub use self::out::OutFolder;
 pub use self::subject::Subject;
 pub use self::survey::Survey;
-use self::trials::{Method, Trial};
+pub use self::trials::Family;
+use self::trials::Trial;
 use crate::Options;
 use crate::os::thread::lock;
 use crate::run::{RunError, interrupt};
@@ -63,7 +65,7 @@ impl Exploration {
         trials.retain(|trial| {
             let next = groups.len();
             let place = &survey.places[trial.place];
-            let group = (place.step, (trial.method != Method::Restart).then_some(&place.id));
+            let group = (place.step, (!trial.is_about_timing()).then_some(&place.id));
             shard.is_none_or(|shard| shard.holds(*groups.entry(group).or_insert(next)))
         });
         let (results, findings, errors, duration) = Default::default();

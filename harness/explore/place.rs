@@ -85,6 +85,11 @@ pub fn uses_shared_memory(site: &Site) -> bool {
     !matches!(site.first.object, Object::Path(_))
 }
 
+/// Whether a death just after this call can leave a lock taken, or data half changed.
+pub fn is_timing_place(op: Op) -> bool {
+    matches!(op, Op::Flock | Op::SemWait | Op::MutexLock | Op::Semop)
+}
+
 pub fn name_of(object: &Object) -> Option<&[u8]> {
     if let Object::Name(name) = object { Some(name) } else { None }
 }

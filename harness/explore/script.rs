@@ -5,6 +5,8 @@ use std::time::Duration;
 use toml_edit::{Array, Item};
 
 use super::judge::{Judgement, Verdict};
+use super::race;
+use super::subject::CHECK;
 use super::survey::Survey;
 use super::tables::{Script, Table, number};
 use super::trials::{Method, Trial};
@@ -33,6 +35,16 @@ pub fn twice(survey: &Survey, step: usize) -> String {
     script.to_string()
 }
 
+/// Runs `step` twice, with no fault, and prints the lines of both runs.
+pub fn in_turn(survey: &Survey, step: usize) -> String {
+    let mut script = endings_only(survey, Table::default(), survey.long_limit);
+    script.steps.truncate(step + 1);
+    race::add_copy(&mut script, step);
+    let comparison = race::compare(&mut script, step);
+    script.steps.push(comparison);
+    script.to_string()
+}
+
 /// Scenarios that should fail as the trial did and pass once that is fixed, the smallest first.
 /// A fixed program may refuse, which would let down the steps after it.
 pub fn regressions(survey: &Survey, trial: &Trial, judgement: &Judgement) -> Vec<String> {
@@ -47,7 +59,26 @@ pub fn regressions(survey: &Survey, trial: &Trial, judgement: &Judgement) -> Vec
         return vec![whole.to_string()];
     }
 
-    let added = whole.steps.len() - subject.script.steps.len();
+    let is_check = |step: &Table| step.get("id").and_then(Item::as_str) == Some(CHECK);
+    if judgement.verdict != Verdict::Wrong {
+        whole.steps.retain(|step| !is_check(step));
+    }
+    if matches!(trial.method, Method::Race | Method::Death) || judgement.verdict == Verdict::Wrong {
+        // Where the mistake is a needless refusal, that must not pass.
+        let is_refusal = judgement.verdict == Verdict::Wrong && judgement.ending.is_some();
+        if judgement.verdict != Verdict::Wrong {
+            whole.steps.retain(|step| step.get("id").and_then(Item::as_str) != Some(race::COMPARE));
+        }
+        for step in whole.steps.iter_mut().filter(|step| step.get("run").is_some()) {
+            if !is_refusal && !is_check(step) && step.get("expect.stdout").is_none() {
+                allow_refusal(step, trial, judgement);
+            }
+        }
+        return vec![whole.to_string()];
+    }
+
+    let subject_steps = subject.script.steps.iter().filter(|step| !is_check(step)).count();
+    let added = whole.steps.len() - subject_steps;
     for (index, step) in whole.steps.iter_mut().enumerate() {
         let is_after = index >= place.step + added;
         let is_server = index < place.step && subject.is_background(index);
@@ -98,6 +129,18 @@ pub fn regressions(survey: &Survey, trial: &Trial, judgement: &Judgement) -> Vec
     texts
 }
 
+/// Any end will do but a crash or a hang.
+fn allow_refusal(step: &mut Table, trial: &Trial, judgement: &Judgement) {
+    if judgement.segfaulted {
+        step.set("expect.segfault", false);
+    }
+    // A shell turns a signal into a status, which "any" would accept.
+    let is_hidden =
+        judgement.verdict == Verdict::Crash && matches!(judgement.ending, Some(Ending::Exited(_)));
+    let is_plain = step.get("background").is_none() || trial.method == Method::Race;
+    step.set("expect.exit", if is_hidden && is_plain { "0..127" } else { "any" });
+}
+
 fn allow_waiting(step: &mut Table, limit: Duration) {
     step.set("expect.hangs", true);
     step.set("timeout", humantime::format_duration(limit).to_string());
@@ -142,7 +185,9 @@ fn faulted(survey: &Survey, trial: &Trial, top: Table, limit: Duration) -> Scrip
                 _ => fault.set(&key, &value),
             }
         }
-        if kind == "signal" {
+        if kind == "pause" {
+            fault.put_first("id", race::FAULT);
+        } else if kind == "signal" && trial.restarts() {
             fault.set("step", FIRST_RUN);
         } else if kind == "truncate" && script.steps[step].get("id").is_none() {
             fault.set("step", RESTART);
@@ -153,6 +198,14 @@ fn faulted(survey: &Survey, trial: &Trial, top: Table, limit: Duration) -> Scrip
         }
         need_not_fire(&mut fault);
         script.faults.push(fault);
+    }
+    if trial.method == Method::Race {
+        race::arrange(survey, &mut script, step);
+    }
+    if trial.method == Method::Death {
+        // The victim may be the step's own program.
+        script.steps[step].set("expect.exit", "any");
+        script.steps[step].set("expect.signal", "KILL");
     }
     if trial.restarts() {
         let mut first = script.steps[step].clone();

@@ -11,6 +11,9 @@ use crate::report::words;
 use crate::scenario::{Action, Invalid, PROFILES, text_of};
 use crate::{Scenario, text};
 
+/// The id of the step that `--check` adds.
+pub const CHECK: &str = "explore-check";
+
 /// A command or a scenario to explore.
 pub struct Subject {
     pub(super) title: String,
@@ -98,6 +101,27 @@ impl Subject {
         let file = home.join("explore");
         let scenario = Scenario::parse(&script.to_string(), &file)?;
         Ok(Subject { title, script, scenario, file })
+    }
+
+    /// Adds a last step, which tells whether the others have left their data sound.
+    pub fn with_check(mut self, command: &str) -> Result<Subject, Invalid> {
+        if let [lone] = &mut self.script.steps[..]
+            && lone.get("id").is_none()
+        {
+            lone.put_first("id", "command");
+        }
+        let mut check = Table::default();
+        check.set("id", CHECK);
+        check.set("run", command);
+        Way::between(self.file.parent().unwrap_or(Path::new(".")), Path::new("."))?
+            .set_cwd(&mut check, "");
+        self.script.steps.push(check);
+        let scenario = self.parse(&self.script.to_string())?;
+        Ok(Subject { scenario, ..self })
+    }
+
+    pub(super) fn is_check(&self, step: usize) -> bool {
+        self.scenario.steps[step].id == CHECK
     }
 
     /// Reads `text` as `shmfault test` will.

@@ -1,6 +1,6 @@
 //! The unfaulted runs: what the program does, how long it takes, and whether that can be relied on.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 
 use shmfault_engine::op::Ops;
 
-use super::place::{self, Place};
+use super::place::{self, Place, is_timing_place};
 use super::subject::Subject;
 use super::tables::Table;
-use super::{lock, script};
+use super::trials::Family;
+use super::{lock, race, script};
 use crate::outcome::{Call, Cause, Ending, Object, Site};
 use crate::report::{self};
 use crate::run::{self, RunError};
@@ -23,9 +24,12 @@ use crate::{Backend, Options, Outcome};
 
 /// The first two are all that seccomp can falsify.
 const CPU_SCOPES: [&str; 4] = ["system", "loadavg", "process", "thread"];
+/// The first is all that seccomp can see.
+const LOCKS: [&str; 2] = ["flock", "sem_wait,mutex_lock"];
 /// So that the probes stay within a scenario's limit on faults.
 const PROBED_STEPS: usize = 128;
 const AT_ONCE: usize = 4;
+const LONGEST_COMPARED: usize = 16 << 10;
 const CALLS_COMPARED: usize = 1000;
 const TRACED_AT_LEAST: Duration = Duration::from_secs(30);
 const TRACED_SLOWDOWN: u32 = 20;
@@ -39,8 +43,12 @@ pub struct Survey {
     pub(super) seed: u64,
     pub(super) usual: Outcome,
     pub(super) places: Vec<Place>,
-    /// The steps that make objects, and can run a second time.
+    pub(super) families: Vec<Family>,
+    /// The steps that change shared memory, and can run a second time.
     pub(super) restartable: BTreeSet<usize>,
+    /// By step: the sorted lines that two copies print, one after the other. Only where those are
+    /// always the same, and show that the second copy has met the first one's work.
+    pub(super) output_in_turn: BTreeMap<usize, String>,
     /// After this a step is suspected of hanging.
     pub(super) limit: Duration,
     /// After this it does hang.
@@ -52,7 +60,12 @@ pub struct Survey {
 
 impl Survey {
     /// Runs `subject` unfaulted a few times. If it fails or varies, that is a usage error.
-    pub fn take(subject: Subject, options: Options, jobs: usize) -> Result<Survey, RunError> {
+    pub fn take(
+        subject: Subject,
+        options: Options,
+        families: Vec<Family>,
+        jobs: usize,
+    ) -> Result<Survey, RunError> {
         let seed = crate::supervisor::job::seed(&subject.scenario, &options)?;
         let mut survey = Survey {
             subject,
@@ -61,7 +74,9 @@ impl Survey {
             seed,
             usual: Outcome::default(),
             places: Vec::new(),
+            families,
             restartable: BTreeSet::new(),
+            output_in_turn: BTreeMap::new(),
             limit: Duration::ZERO,
             long_limit: Duration::ZERO,
             notes: Vec::new(),
@@ -77,7 +92,9 @@ impl Survey {
         survey.limit = given.unwrap_or(rounded(Duration::from_millis(900) + 4 * longest));
         // Careful programs often wait up to five seconds for a peer.
         survey.long_limit = given.unwrap_or(survey.limit * 2 + Duration::from_secs(4));
-        survey.find_restartable()?;
+        if survey.tries_timing() {
+            survey.find_restartable()?;
+        }
         Ok(survey)
     }
 
@@ -93,6 +110,11 @@ impl Survey {
 
     pub(super) fn step_id(&self, step: usize) -> &str {
         &self.subject.scenario.steps[step].id
+    }
+
+    /// Whether locks and stores matter.
+    fn tries_timing(&self) -> bool {
+        self.families.iter().any(|family| matches!(family, Family::Kills | Family::Races))
     }
 
     fn run_first(&mut self) -> Result<(), RunError> {
@@ -111,7 +133,9 @@ impl Survey {
         // Reads of CPU accounting are seen only by a fault, so these count them and never fire.
         let scopes = &CPU_SCOPES[..if self.options.backend == Backend::Seccomp { 2 } else { 4 }];
         let steps = self.subject.scenario.steps.iter().enumerate();
-        let programs = steps.filter(|(_, step)| matches!(step.action, Action::Run(_)));
+        let programs = steps.filter(|(index, step)| {
+            matches!(step.action, Action::Run(_)) && !self.subject.is_check(*index)
+        });
         let probes: Vec<_> = (programs.take(PROBED_STEPS))
             .flat_map(|(step, _)| scopes.iter().map(move |scope| (step, *scope)))
             .collect();
@@ -121,6 +145,15 @@ impl Survey {
             let keys = [("kind", "cpu"), ("mode", "frozen"), ("scope", scope), ("fires", "any")];
             keys.into_iter().for_each(|(key, value)| fault.set(key, value));
             fault.set("step", self.step_id(*step));
+            fault.set("when", i64::MAX);
+            fault
+        }));
+        // Locks, too, are seen only by a fault.
+        let locks = &LOCKS[..if self.options.backend == Backend::Seccomp { 1 } else { 2 }];
+        probed.faults.extend(locks.iter().filter(|_| self.tries_timing()).map(|calls| {
+            let mut fault = Table::default();
+            let keys = [("kind", "delay"), ("for", "1ms"), ("call", calls), ("fires", "any")];
+            keys.into_iter().for_each(|(key, value)| fault.set(key, value));
             fault.set("when", i64::MAX);
             fault
         }));
@@ -146,6 +179,7 @@ impl Survey {
         self.usual = first;
 
         self.places = place::common(&self.usual.sites, &second.sites);
+        self.places.retain(|place| !self.subject.is_check(place.step));
         let tallies = &self.usual.faults[self.subject.script.faults.len()..];
         let read = probes.iter().zip(tallies).filter(|(_, tally)| tally.matched > 0);
         self.places.extend(read.map(|((step, scope), _)| Place::of_cpu(*step, scope)));
@@ -206,18 +240,42 @@ impl Survey {
 
     /// A step that cannot run twice even after a clean end is not stuck because of a crash.
     fn find_restartable(&mut self) -> Result<(), RunError> {
-        let makers = self.usual.sites.iter().filter(|site| site.first.may_create());
-        for step in makers.map(|site| site.first.step).collect::<BTreeSet<_>>() {
+        let changes = |site: &&Site| site.first.may_create() || is_timing_place(site.first.op);
+        let changers = self.usual.sites.iter().filter(changes).map(|site| site.first.step);
+        for step in changers.filter(|step| !self.subject.is_check(*step)).collect::<BTreeSet<_>>() {
             if self.subject.is_background(step)
                 || self.execute(&script::twice(self, step), &self.options)?.passed()
             {
                 self.restartable.insert(step);
+                self.find_output_in_turn(step)?;
             } else {
                 let id = self.step_id(step);
                 self.notes.push(format!(
                     "step {id} cannot run twice even without a crash, so it is not restarted"
                 ));
             }
+        }
+        Ok(())
+    }
+
+    fn find_output_in_turn(&mut self, step: usize) -> Result<(), RunError> {
+        if self.subject.is_background(step) || !self.families.contains(&Family::Races) {
+            return Ok(());
+        }
+        let printed = || {
+            let outcome = self.execute(&script::in_turn(self, step), &self.options)?;
+            let lines = outcome.steps.into_iter().find(|step| step.id == race::COMPARE);
+            Ok::<_, RunError>(lines.and_then(|step| String::from_utf8(step.stdout).ok()))
+        };
+        let Some(lines) = printed()?.filter(|lines| lines.len() <= LONGEST_COMPARED) else {
+            return Ok(());
+        };
+        // Copies that print the same may rightly print something else when they overlap.
+        let sorted: Vec<_> = lines.lines().collect();
+        let are_alike = sorted.chunks(2).all(|pair| matches!(pair, [one, other] if one == other));
+        if !are_alike && printed()?.as_ref() == Some(&lines) && printed()?.as_ref() == Some(&lines)
+        {
+            self.output_in_turn.insert(step, lines);
         }
         Ok(())
     }

@@ -53,6 +53,7 @@ pub fn describe_readiness(ready: &Ready) -> String {
         Ready::Stdout(text) => format!("{} on stdout", quoted(text.as_bytes())),
         Ready::Stderr(text) => format!("{} on stderr", quoted(text.as_bytes())),
         Ready::File(path) => format!("the file {}", quoted(path.as_os_str().as_bytes())),
+        Ready::Settled(_) => "its end, or a wait".into(),
         Ready::Fault(id) => format!("the firing of fault `{}`", text::line(id)),
         Ready::Object(object) => format!("the object {}", quoted(object.as_bytes())),
     }

@@ -72,6 +72,8 @@ pub enum Ready {
     Object(String),
     /// The id of a fault that has fired.
     Fault(String),
+    /// It has ended or sleeps, or else this much time has passed.
+    Settled(Duration),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -87,6 +87,19 @@ const OPERATIONS: &[(&str, &str, Fails, &str, &str)] = &[
     ("splice", "write", Long, "f=open /dev/shm/e2e.a 2; pipe buf; write buf1 buf 1;", "buf0 0 f 0 1 0"),
     ("copy_file_range", "write", Long, FILES, "f 0 g 0 1 0"),
     ("fwrite fwrite_unlocked _IO_fwrite", "write", Null, "f=fopen /dev/shm/e2e.a r+;", "buf 1 1 f"),
+    ("flock", "flock", Int, FILE, "f 2"),
+    ("lockf lockf64", "flock", Int, FILE, "f 1 0"),
+    // 6 is F_SETLK, and zeroes are a lock for reading.
+    ("fcntl fcntl64 __fcntl", "flock", Int, FILE, "f 6 buf"),
+    ("sem_wait sem_trywait sem_timedwait", "sem_wait", Int, SEMAPHORE, "m buf"),
+    ("sem_clockwait", "sem_wait", Int, SEMAPHORE, "m 0 buf"),
+    ("sem_post", "sem_post", Int, SEMAPHORE, "m"),
+    ("pthread_mutex_lock pthread_mutex_trylock pthread_mutex_timedlock", "mutex_lock", Code, ATTACHED, "m buf"),
+    ("pthread_rwlock_rdlock pthread_rwlock_tryrdlock pthread_rwlock_timedrdlock", "mutex_lock", Code, ATTACHED, "m buf"),
+    ("pthread_rwlock_wrlock pthread_rwlock_trywrlock pthread_rwlock_timedwrlock", "mutex_lock", Code, ATTACHED, "m buf"),
+    ("pthread_mutex_clocklock pthread_rwlock_clockrdlock pthread_rwlock_clockwrlock", "mutex_lock", Code, ATTACHED, "m 0 buf"),
+    ("pthread_spin_lock pthread_spin_trylock", "mutex_lock", Code, SPIN, "m"),
+    ("pthread_mutex_unlock pthread_rwlock_unlock pthread_spin_unlock", "mutex_unlock", Code, ATTACHED, "m"),
     ("sysinfo", "loadavg", Int, "", "buf"),
     ("getloadavg", "loadavg", Int, "", "buf 3"),
     ("getrusage", "process", Int, "", "0 buf"),
@@ -96,6 +109,8 @@ const OPERATIONS: &[(&str, &str, Fails, &str, &str)] = &[
 ];
 const SEGMENT: &str = "s=shmget 0 1 0600;";
 const ATTACHED: &str = "s=shmget 0 1 0600; m=shmat s 0 0;";
+const SEMAPHORE: &str = "m=sem_open /e2e.b 0100 0600 1;";
+const SPIN: &str = "s=shmget 0 1 0600; m=shmat s 0 0; pthread_spin_init m 1;";
 const SET: &str = "s=semget 0 1 0600;";
 const FILES: &str = "f=open /dev/shm/e2e.a 2; g=open /dev/shm/e2e.b 0102 0600;";
 const FILE: &str = "f=open /dev/shm/e2e.a 2;";
@@ -110,6 +125,8 @@ const HELPERS: &[(&str, &str, &str, &str, &str)] = &[
     ("fchdir", NO_OPEN, "access e2e.a 0; d=open /dev/shm 0; $ d; int open e2e.a 0", "[0-9]+/0", "-1/5"),
     // The address is AF_UNIX and a path. A fault reaches the socket only if it is known as the run's.
     ("bind", "error call=access errno=EIO", "s=socket 1 1 0; strcpy buf xx/dev/shm/e2e.s; memset buf 0 2; memset buf 1 1; $ s buf 20; int access /dev/shm/e2e.s 0", "0/0", "-1/5"),
+    // Private memory takes the semaphore's place, and is no longer the fault's concern.
+    ("sem_close", "error call=sem_post errno=EIO", "k=sem_open /e2e.c 0100 0600 1; m=sem_open /e2e.b 0100 0600 1; $ m; mmap m 1 3 0x22 -1 0; int sem_post m; int sem_post k", "0/0 0/0", "0/0 -1/5"),
     ("mremap", "error call=mprotect errno=EIO", "f=open /dev/shm/e2e.a 2; m=mmap 0 1 1 1 f 0; n=$ m 1 0x10000000 1; int mprotect n 1 0", "0/0", "-1/5"),
     ("lseek lseek64 __lseek", REREAD, "f=open /proc/sys/kernel/ostype 0; $ f 0 0; read f buf 9; puts buf", "Linux", "fresh"),
     ("pread pread64 __pread64 __pread_chk __pread64_chk", REREAD, "f=open /proc/sys/kernel/ostype 0; $ f buf 9 0 9; puts buf", "Linux", "fresh"),
@@ -167,13 +184,15 @@ const TINY: &str = "limit shm_size=4096";
 const OVERFULL: &str = "f=open /dev/shm/e2e.a 2; fallocate f 0 0 0xff000; ftruncate f 0x101000; \
     m=mmap 0 0x2000 3 1 f 0xff000; memset m 1 0x2000";
 
-/// What `nm` lists of both shims, as runs load them.
+/// What `nm` lists of all shims, as runs load them.
 fn listed(machine: &Machine, option: &str) -> BTreeSet<String> {
     let list = |fault| {
         let line = format!("shmfault run {fault} sh -c 'nm -D -j {option} $LD_PRELOAD'");
         machine.run(&line).exits(0).stdout.lines().map(String::from).collect::<BTreeSet<_>>()
     };
-    &list("") | &list("--fault 'cpu mode=zero scope=process fires=any'")
+    let more =
+        ["--fault 'cpu mode=zero scope=process fires=any'", "--fault 'pause call=flock fires=any'"];
+    more.into_iter().fold(list(""), |all, fault| &all | &list(fault))
 }
 
 #[test]

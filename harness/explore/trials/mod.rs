@@ -2,6 +2,7 @@
 
 mod kills;
 mod leftovers;
+mod races;
 mod selector;
 
 use std::collections::{HashMap, HashSet};
@@ -35,14 +36,51 @@ pub enum Method {
     Error,
     Leftover,
     Stranger,
-    Machine,
+    Count,
+    Space,
+    Cpu,
+    /// The program is held while a rival runs.
+    Race,
+    /// One process is killed, and the others go on.
+    Death,
     /// The first fault kills the step, which is then run again.
     Restart,
     /// As `Restart`, with more bad luck, so that the second run may refuse.
     Aftermath,
 }
 
+/// What `--only` and `--skip` choose among.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Family {
+    Errors,
+    Leftovers,
+    Strangers,
+    Counts,
+    Space,
+    Kills,
+    Races,
+    Cpu,
+}
+
 impl Trial {
+    fn family(&self) -> Family {
+        match self.method {
+            Method::Error => Family::Errors,
+            Method::Leftover => Family::Leftovers,
+            Method::Stranger => Family::Strangers,
+            Method::Count => Family::Counts,
+            Method::Space => Family::Space,
+            Method::Cpu => Family::Cpu,
+            Method::Race => Family::Races,
+            Method::Death | Method::Restart | Method::Aftermath => Family::Kills,
+        }
+    }
+
+    /// Whether it only picks a moment. Many moments show the same mistake.
+    pub fn is_about_timing(&self) -> bool {
+        matches!(self.method, Method::Race | Method::Death | Method::Restart)
+    }
+
     pub fn restarts(&self) -> bool {
         self.method >= Method::Restart
     }
@@ -76,14 +114,17 @@ pub fn plan(survey: &Survey) -> Vec<Trial> {
             planner.leftovers(place, site, &object);
         }
         planner.attach_counts(site);
+        planner.races(place, site);
+        planner.death(place, site);
         planner.kills(place, site);
     }
     planner.small_machine();
+    planner.trials.retain(|trial| survey.families.contains(&trial.family()));
     let mut turns = HashMap::new();
     planner.trials.sort_by_cached_key(|trial| {
         let turn: &mut usize = turns.entry((trial.place, trial.method)).or_default();
         *turn += 1;
-        (trial.restarts(), *turn)
+        (trial.family() == Family::Kills, *turn)
     });
     planner.trials
 }
@@ -124,6 +165,13 @@ impl<'a> Planner<'a> {
         sites.filter(move |site| site.first.step == step && super::place::uses_shared_memory(site))
     }
 
+    /// Whether `site` is first reached only once a later step has started.
+    fn needs_later_steps(&self, place: &Place, site: &Site) -> bool {
+        let id = self.survey.step_id(place.step);
+        let later = self.survey.usual.steps.iter().skip_while(|step| step.id != id).nth(1);
+        later.is_some_and(|later| later.started < site.first.time)
+    }
+
     fn errors(&mut self, place: &Place, site: &Site) {
         let (call, (selector, nth)) = (&site.first, self.select(place, site));
         // Without the id that this call looks up, the next cannot remove the object.
@@ -160,7 +208,7 @@ impl<'a> Planner<'a> {
             [("one more", "add=1"), ("garbage", "value=garbage"), ("zero", "value=0")]
         {
             let fault = format!("nattch {lie}{when}");
-            self.add(Method::Machine, &format!("nattch {label}"), vec![fault]).is_lasting = true;
+            self.add(Method::Count, &format!("nattch {label}"), vec![fault]).is_lasting = true;
         }
     }
 
@@ -182,7 +230,7 @@ impl<'a> Planner<'a> {
         };
         for mode in modes {
             let label = format!("cpu {}", mode.trim_start_matches("load "));
-            self.add(Method::Machine, &label, vec![format!("cpu scope={scope} mode={mode}")]);
+            self.add(Method::Cpu, &label, vec![format!("cpu scope={scope} mode={mode}")]);
         }
     }
 
@@ -205,7 +253,7 @@ impl<'a> Planner<'a> {
         for (label, pages, least) in [("half the space", needed / 2, 4), ("one page", 1, 2)] {
             if needed >= least {
                 self.add(
-                    Method::Machine,
+                    Method::Space,
                     label,
                     vec![format!("limit shm_size={}", pages.saturating_mul(page))],
                 );

@@ -106,6 +106,8 @@ pub struct ReadyTable {
     pub object: Option<Many>,
     /// The id of a fault that has fired.
     pub fault: Option<Many>,
+    /// It has ended or waits for something, or else it has run for this long, such as "1s".
+    pub settled: Option<Many>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

@@ -146,7 +146,8 @@ fn program(run: &Many, table: &StepTable, source: &Source) -> Result<Program, Fl
 
 fn ready(table: &ReadyTable, source: &Source) -> Result<Vec<Located<Ready>>, Flaw> {
     type Read = fn(&Word) -> Result<Ready, Flaw>;
-    let keys: [(_, Read); 5] = [
+    let keys: [(_, Read); 6] = [
+        (&table.settled, |word| Ok(Ready::Settled(word.read(number::interval)?))),
         (&table.fault, |word| Ok(Ready::Fault(word.text().into()))),
         (&table.stdout, |word| Ok(Ready::Stdout(word.text().into()))),
         (&table.stderr, |word| Ok(Ready::Stderr(word.text().into()))),
