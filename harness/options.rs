@@ -29,6 +29,8 @@ pub struct Options {
     /// The one step keeps this process's terminal, streams and signals, and has no timeout by
     /// default. Nothing is expected of how it ends.
     pub transparent: bool,
+    /// The name under which separately started transparent runs share their faults, counts and objects.
+    pub machine: Option<String>,
     /// A folder to add at the end of the steps' PATH, so that they find `shmfault ctl`.
     pub tool_folder: Option<PathBuf>,
     /// Whether the supervisor may be a fork of this process, which is faster than a fresh program.

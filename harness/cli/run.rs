@@ -27,6 +27,9 @@ pub struct Run {
     faults: Vec<String>,
     #[command(flatten)]
     profiles: ProfileArgs,
+    /// Share faults, counts and objects with your other runs that give this name
+    #[arg(long, value_name = "NAME", conflicts_with = "trace")]
+    machine: Option<String>,
     #[command(flatten)]
     setup: RunArgs,
     #[command(flatten)]
@@ -44,6 +47,10 @@ impl Run {
         self.faults.iter().try_for_each(|words| scenario.add_fault(words)).map_err(Stop::usage)?;
         let mut options = self.setup.options();
         options.transparent = true;
+        if let Some(name) = &self.machine {
+            scenario.name = format!("machine {name}");
+        }
+        options.machine = self.machine;
         options.trace = self.trace.open()?;
         let mut outcome = run::execute(&scenario, &options)?;
 

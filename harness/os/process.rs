@@ -3,9 +3,14 @@
 use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use super::signals::Signals;
+use super::thread::lock;
+
+/// The processes whose children count as this one's own.
+static DEPUTIES: Mutex<Vec<i32>> = Mutex::new(Vec::new());
 
 /// A process and its parent.
 #[derive(Clone, Copy, Debug)]
@@ -18,13 +23,28 @@ pub fn own_pid() -> i32 {
     std::process::id() as i32
 }
 
+/// From now on, what lies below `deputy` counts as lying below this process.
+pub fn add_deputy(deputy: i32) {
+    lock(&DEPUTIES).push(deputy);
+}
+
+pub fn remove_deputy(deputy: i32) {
+    lock(&DEPUTIES).retain(|other| *other != deputy);
+}
+
+fn own_children() -> impl Iterator<Item = Descendant> {
+    let (parent, deputies) = (own_pid(), lock(&DEPUTIES).clone());
+    let children = deputies.into_iter().chain([parent]).flat_map(children);
+    children.map(move |child| Descendant { parent, ..child })
+}
+
 /// Everything below this process, parents before their children.
 pub fn descendants() -> Vec<Descendant> {
     let (mut found, mut seen) = (Vec::<Descendant>::new(), HashSet::new());
     // A process whose parent exits meanwhile moves up here, so this level is read until it is quiet.
     loop {
         let mut next = found.len();
-        found.extend(children(own_pid()).into_iter().filter(|child| seen.insert(child.pid)));
+        found.extend(own_children().filter(|child| seen.insert(child.pid)));
         if next == found.len() {
             return found;
         }
@@ -35,7 +55,7 @@ pub fn descendants() -> Vec<Descendant> {
     }
 }
 
-fn children(parent: i32) -> Vec<Descendant> {
+pub fn children(parent: i32) -> Vec<Descendant> {
     let mut found = Vec::new();
     for thread in fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten() {
         let list = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
@@ -88,7 +108,7 @@ impl Status {
     /// Whether the process lies below this one.
     pub fn is_descendant(&self) -> bool {
         std::iter::successors(self.id("PPid"), |pid| Status::of(*pid)?.id("PPid"))
-            .any(|pid| pid == own_pid())
+            .any(|pid| pid == own_pid() || lock(&DEPUTIES).contains(&pid))
     }
 
     /// The effective user and group.

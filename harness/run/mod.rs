@@ -3,7 +3,6 @@
 
 mod fresh;
 pub mod live;
-mod recovery;
 mod relay;
 mod witness;
 
@@ -16,9 +15,9 @@ use crate::os::log::debug;
 use crate::outcome::Outcome;
 pub use crate::outcome::RunError;
 use crate::scenario::Scenario;
-use crate::supervisor::Report;
 pub use crate::supervisor::folder::{places as shim_places, unfitness as shim_unfitness};
 use crate::supervisor::job::{self, Job};
+use crate::supervisor::{Report, recovery};
 
 /// What the first attempt at namespaces came to.
 static REFUSAL: OnceLock<Option<String>> = OnceLock::new();

@@ -7,13 +7,13 @@ use libc::*;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::FlockOperation;
 
+use super::fresh;
 use super::witness::Witness;
-use super::{fresh, recovery};
 use crate::os::check;
 use crate::os::signals::{SignalFd, Signals};
 use crate::outcome::RunError;
 use crate::supervisor::job::Job;
-use crate::supervisor::{self, Report, SENT_TO_GROUP};
+use crate::supervisor::{self, Report, SENT_TO_GROUP, recovery};
 use crate::vocabulary;
 
 /// Signals that concern this process itself. It stops and continues with its command, as they share
@@ -60,7 +60,11 @@ pub fn supervise(job: &Job) -> Result<Report, RunError> {
         outcome.signals_from_outside = from_outside;
     }
     if report.is_err() {
-        recovery::after(&job.folder.path, FlockOperation::LockExclusive);
+        match options.machine {
+            // Its folder is in use for as long as the machine's host lives.
+            Some(_) => recovery::after_dead_runs(),
+            None => recovery::after(&job.folder.path, FlockOperation::LockExclusive),
+        }
     }
     // Signals that came too late for the command stay blocked, so that its status is still reported.
     if !job.options.transparent || !matches!(report, Ok(Report { result: Some(_), .. })) {
@@ -73,7 +77,11 @@ pub fn supervise(job: &Job) -> Result<Report, RunError> {
         } else {
             "failed".into()
         };
-        RunError::Tool(format!("the run's supervisor {how}; the run has been cleaned up"))
+        let then = match options.machine {
+            Some(_) => "what it left goes when the machine ends",
+            None => "the run has been cleaned up",
+        };
+        RunError::Tool(format!("the run's supervisor {how}; {then}"))
     })
 }
 

@@ -24,7 +24,7 @@ const LONGEST_PLACE: usize = 160;
 /// A page of the region that cannot be stored would be a SIGBUS in some target.
 const LEAST_FREE: u64 = 4 << 20;
 
-#[derive(serde::Serialize, serde::Deserialize)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct RunFolder {
     #[serde(with = "crate::text::any_path")]
     pub path: PathBuf,

@@ -58,6 +58,7 @@ impl Job {
         if options.backend == Backend::Auto {
             options.backend = scenario.backend;
         }
+        super::shared::check(&options)?;
         // A profile is still of use without one of its faults, which the summary then names.
         if options.backend == Backend::Seccomp
             && let Some(what) = scenario

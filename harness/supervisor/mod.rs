@@ -7,7 +7,9 @@ pub mod job;
 mod plan;
 mod processes;
 mod recorder;
+pub mod recovery;
 mod region;
+mod shared;
 mod sites;
 mod steps;
 mod tracer;
@@ -37,7 +39,7 @@ use self::tracer::Tracer;
 pub use self::tree::SENT_TO_GROUP;
 use self::tree::Tree;
 use crate::faults::machine::{Machine, Simulation, Tallies};
-use crate::judge::{self, Counted, Observed};
+use crate::judge::{self, Counted, Escape, Observed};
 use crate::options::Isolation;
 use crate::os::log::debug;
 use crate::os::signals::Signals;
@@ -67,7 +69,13 @@ pub fn main(job: &Job, mut harness: UnixStream, mask: Signals) -> ! {
     let job: &'static Job = unsafe { &*(job as *const Job) };
     thread::exit_on_panic(|| {
         let inheritance = detach(job, &harness, mask);
-        let report = attempt(job, &harness, inheritance);
+        let report = match &job.options.machine {
+            Some(name) => {
+                let result = shared::take_part(job, name, &harness, inheritance);
+                Report { refusal: None, result: Some(result) }
+            }
+            None => attempt(job, &harness, inheritance),
+        };
         let _ = harness.write_all(&postcard::to_stdvec(&report).unwrap_or_default());
     });
     // SAFETY: it only ends the process, without running the harness's exit handlers.
@@ -158,18 +166,36 @@ fn attempt(job: &'static Job, harness: &UnixStream, inheritance: Inheritance) ->
         private.is_some(),
         job.folder.path.display()
     );
-    let in_folder = || {
-        let mut tree = Tree::new(harness).map_err(RunError::cannot("watch the run's processes"))?;
+    let run = || {
+        let mut tree =
+            Tree::new(Some(harness)).map_err(RunError::cannot("watch the run's processes"))?;
         let _turn = (private.is_none() && !job.options.transparent)
             .then(|| take_turn(&mut tree))
             .transpose()?;
-        let _lock = job.folder.create()?;
-        let result = supervise(job, private, tree, inheritance);
-        let removed = folder::remove_all(&job.folder.path)
-            .map_err(RunError::cannot(format!("remove {}", job.folder.path.display())));
-        result.and_then(|outcome| removed.map(|()| outcome))
+        supervise_in_folder(job, private, tree, |desk, tree| {
+            let mut steps = Steps::new(job, desk, tree, inheritance);
+            (steps.run(), steps.finish())
+        })
     };
-    Report { refusal, result: Some(in_folder()) }
+    Report { refusal, result: Some(run()) }
+}
+
+/// What a run's programs came to, once they are all gone: whether the last step was reached, and
+/// the beginnings of the outcome.
+type Driven = (Result<bool, RunError>, Result<Outcome, RunError>);
+
+/// Sets the run up, has `drive` see its programs through, judges, and leaves nothing.
+fn supervise_in_folder<'a>(
+    job: &'static Job,
+    private: Option<(Private, Namespaces)>,
+    tree: Tree<'a>,
+    drive: impl FnOnce(SharedDesk, Tree<'a>) -> Driven,
+) -> Result<Outcome, RunError> {
+    let _lock = job.folder.create()?;
+    let result = supervise(job, private, tree, drive);
+    let removed = folder::remove_all(&job.folder.path)
+        .map_err(RunError::cannot(format!("remove {}", job.folder.path.display())));
+    result.and_then(|outcome| removed.map(|()| outcome))
 }
 
 /// Without namespaces, scenarios would meet each other's objects, so they run one at a time, also
@@ -184,11 +210,11 @@ fn take_turn(tree: &mut Tree) -> Result<Option<File>, RunError> {
     Ok(Some(lock))
 }
 
-fn supervise(
+fn supervise<'a>(
     job: &'static Job,
     private: Option<(Private, Namespaces)>,
-    mut tree: Tree,
-    inheritance: Inheritance,
+    mut tree: Tree<'a>,
+    drive: impl FnOnce(SharedDesk, Tree<'a>) -> Driven,
 ) -> Result<Outcome, RunError> {
     let sweep = if job.options.transparent { Sweep::UnusedIpcObjects } else { Sweep::Everything };
     let (space, namespaces): (Box<dyn Space>, _) = match private {
@@ -222,11 +248,12 @@ fn supervise(
     let traps = compiled.traps;
     tree.tracer = Some(Tracer::new(desk, Box::new(move || compiled.for_tracer(job)), traps));
 
-    let mut steps = Steps::new(job, desk, tree, inheritance);
-    let is_ready = namespaces.as_ref().map_or(Ok(()), Namespaces::finish);
-    let ran =
-        is_ready.map_err(RunError::cannot("make /dev/shm read-only")).and_then(|()| steps.run());
-    let outcome = steps.finish();
+    let (ran, outcome) = match namespaces.as_ref().map_or(Ok(()), Namespaces::finish) {
+        Ok(()) => drive(desk, tree),
+        Err(error) => {
+            (Err(RunError::cannot("make /dev/shm read-only")(error)), Ok(Outcome::default()))
+        }
+    };
 
     // It stays locked, so that no late message can touch the folder while it is being removed.
     let desk = &mut **Box::leak(Box::new(desk.lock()));
@@ -251,15 +278,17 @@ fn supervise(
         return Err(RunError::Tool(trouble));
     }
     let in_use = clean_up.in_use.iter().filter_map(crate::space::object::describe).collect();
-    judge::conclude(&job.scenario, &observe(job, desk, completed, in_use), &mut outcome);
+    let escapes = desk.processes.take_escapes();
+    judge::conclude(&job.scenario, &observe(job, desk, completed, escapes, in_use), &mut outcome);
     (outcome.calls, outcome.call_count) = desk.recorder.journal.take_kept();
     Ok(outcome)
 }
 
 fn observe<'a>(
     job: &Job,
-    desk: &'a mut Desk,
+    desk: &'a Desk,
     completed: bool,
+    escapes: Vec<Escape>,
     in_use: Vec<crate::outcome::Leftover>,
 ) -> Observed<'a> {
     let Machine { faults, spared, .. } = &desk.simulation.machine;
@@ -289,8 +318,8 @@ fn observe<'a>(
         seed: job.seed,
         drew_from_seed: faults.drew,
         faults: (0..faults.all.len()).map(count).collect(),
-        escapes: desk.processes.take_escapes(),
-        traced_program: desk.processes.traced_program.take(),
+        escapes,
+        traced_program: desk.processes.traced_program.clone(),
         spared: spared.iter().cloned().collect(),
         hidden: desk.recorder.hidden.iter().cloned().collect(),
         in_use,

@@ -42,6 +42,8 @@ struct Process {
     is_root: bool,
     /// The program that it has become, with why that will have escaped if it does not check in.
     awaited: Option<(Vec<u8>, Why)>,
+    /// The last program in which it was out of reach.
+    escaped: Option<(Vec<u8>, Why)>,
     signalled_by_fault: Signals,
     got_bus_error: bool,
     /// The signal that it died of.
@@ -126,6 +128,11 @@ impl Processes {
         self.entry(sender.pid, sender.step).awaited = None;
     }
 
+    /// The program that was [started](Processes::started) could not be executed.
+    pub fn never_started(&mut self, pid: i32) {
+        self.known.remove(&pid);
+    }
+
     /// The tracer serves the process's new program, unless a shim loads. None can into `only_traced`.
     pub fn traced(&mut self, pid: i32, only_traced: Option<Vec<u8>>) {
         self.known.entry(pid).and_modify(|process| process.awaited = None);
@@ -144,7 +151,9 @@ impl Processes {
     }
 
     pub fn escaped(&mut self, pid: i32, path: Vec<u8>, why: Why) {
-        let Some(&Process { step, is_root, .. }) = self.known.get(&pid) else { return };
+        let Some(process) = self.known.get_mut(&pid) else { return };
+        process.escaped = Some((path.clone(), why.clone()));
+        let Process { step, is_root, .. } = *process;
         let key = (path.clone(), why.clone(), step);
         let escape = Escape { pid, path, why, step, is_root };
         // Each step keeps one, as its verdict may depend on it.
@@ -154,6 +163,14 @@ impl Processes {
         } else if self.escapes.len() < ESCAPES_KEPT || is_first() {
             self.escapes.entry(key).or_insert(escape);
         }
+    }
+
+    /// How one process was out of reach, if it was. To be called once it is gone.
+    pub fn escape_of(&mut self, pid: i32) -> Option<Escape> {
+        self.give_up_on(pid);
+        let process = self.known.get(&pid)?;
+        let (path, why) = process.escaped.clone()?;
+        Some(Escape { pid, path, why, step: process.step, is_root: process.is_root })
     }
 
     /// To be called once all processes are gone.

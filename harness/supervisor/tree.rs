@@ -24,7 +24,8 @@ const SPIN: Duration = Duration::from_micros(50);
 const TURN: Duration = Duration::from_millis(2);
 
 pub struct Tree<'a> {
-    harness: &'a UnixStream,
+    /// The supervisor of a shared machine has none.
+    harness: Option<&'a UnixStream>,
     harness_pid: i32,
     has_stopped_harness: bool,
     child_signals: SignalFd,
@@ -57,7 +58,7 @@ pub struct Killed {
 }
 
 impl<'a> Tree<'a> {
-    pub fn new(harness: &'a UnixStream) -> io::Result<Tree<'a>> {
+    pub fn new(harness: Option<&'a UnixStream>) -> io::Result<Tree<'a>> {
         let child_signals = SignalFd::new(Signals::of(&[libc::SIGCHLD]))?;
         Ok(Tree {
             harness,
@@ -81,33 +82,33 @@ impl<'a> Tree<'a> {
         let delay = self.tracer.as_mut().and_then(Tracer::end_delays);
         let limit =
             limit.into_iter().chain(delay).chain(self.is_behind.then_some(Duration::ZERO)).min();
-        let own = [self.harness.as_fd(), self.child_signals.as_fd()]
-            .into_iter()
-            .chain(interrupt::alarm());
+        let own =
+            [Some(self.child_signals.as_fd()), self.harness.map(AsFd::as_fd), interrupt::alarm()];
         let mut watched: Vec<_> = pipes
             .iter()
             .copied()
-            .chain(own)
+            .chain(own.into_iter().flatten())
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
         let _ = poll(&mut watched, limit.and_then(|limit| limit.try_into().ok()).as_ref());
         let mut ready: Vec<bool> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
-        let own = ready.split_off(pipes.len());
-        if own.get(2) == Some(&true) {
+        let mut rest = ready.split_off(pipes.len()).into_iter();
+        let [has_child_news, has_harness_news, is_alarmed] =
+            own.map(|fd| fd.is_some() && rest.next() == Some(true));
+        if is_alarmed {
             return Err(RunError::Interrupted);
         }
-        if own[0] {
+        if let Some(mut harness) = self.harness.filter(|_| has_harness_news) {
             let mut signals = [0; 64];
             // The end of the stream is the harness's death.
-            let count = self
-                .harness
+            let count = harness
                 .read(&mut signals)
                 .ok()
                 .filter(|count| *count > 0)
                 .ok_or(RunError::Interrupted)?;
             self.passed_signals.extend(&signals[..count]);
         }
-        if own[1] || self.is_behind {
+        if has_child_news || self.is_behind {
             self.reap();
         }
         Ok(ready)

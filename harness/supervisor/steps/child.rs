@@ -48,6 +48,8 @@ pub(super) struct Child<'a> {
     pub supervisor: i32,
     /// The child waits until this is set.
     pub gate: Option<&'static AtomicU32>,
+    /// Called just before the exec, which an errno prevents. It may only make system calls.
+    pub before_exec: Option<&'a dyn Fn() -> Result<(), i32>>,
     pub failure: Option<(i32, Stage)>,
 }
 
@@ -144,6 +146,7 @@ impl Child<'_> {
             if getppid() != self.supervisor {
                 return Err((ESRCH, Stage::Program));
             }
+            self.before_exec.map_or(Ok(()), |call| call()).map_err(at(Stage::Program))?;
             mask.set_blocked();
             let exec = |path: *const c_char, argv: &[_]| {
                 sys::call(

@@ -3,7 +3,7 @@
 mod child;
 mod ending;
 mod ready;
-mod spawn;
+pub(super) mod spawn;
 
 use std::collections::BTreeMap;
 use std::fs::File;

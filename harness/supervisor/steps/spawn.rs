@@ -20,6 +20,7 @@ use crate::os::process;
 use crate::os::ptrace::{self, Thread};
 use crate::os::user::User;
 use crate::scenario::{Program, shell};
+use crate::supervisor::folder::RunFolder;
 use crate::supervisor::job::Job;
 use crate::supervisor::tracer::Tracer;
 
@@ -129,6 +130,62 @@ pub fn start(
     inheritance: Inheritance,
     tracer: Option<&mut Tracer>,
 ) -> Result<Started, NotStarted> {
+    let always_traces = plan.head.features.has(Features::ALWAYS_TRACE);
+    launch(job, &job.folder, always_traces, step, program, inheritance, |mut child, kind| {
+        let mut why_it_may_escape = Some(Why::of(kind));
+        let mut traced = None;
+        if let Some(tracer) = tracer.filter(|_| kind.needs_tracer(plan)) {
+            traced = child.run_traced(|pid| {
+                why_it_may_escape = seize(tracer, pid, step);
+                why_it_may_escape.is_none()
+            });
+        }
+        let pid = traced.map_or_else(|| child.run(), Ok)?;
+        Ok(Born { pid, failure: child.failure, why_it_may_escape })
+    })
+}
+
+/// Traces a process that is about to become a step's program. Says why not, if that fails.
+pub fn seize(tracer: &mut Tracer, pid: i32, step: usize) -> Option<Why> {
+    let refusal = tracer.seize(pid, Thread(pid), step as u16).err()?;
+    Some(Why::NotTraced(ptrace::explain_refusal(pid, &refusal)))
+}
+
+/// Starts the command of a member of the shared machine whose files are in `run_folder`.
+/// `introduction` is given the program's path and sort. It returns what the new process has to do
+/// before its exec, by system calls alone.
+pub fn start_member<F: Fn() -> Result<(), i32>>(
+    job: &Job,
+    run_folder: &RunFolder,
+    always_traces: bool,
+    program: &Program,
+    inheritance: Inheritance,
+    introduction: impl FnOnce(&[u8], Kind) -> F,
+) -> Result<Started, NotStarted> {
+    launch(job, run_folder, always_traces, 0, program, inheritance, |child, kind| {
+        let introduce = introduction(child.path.as_bytes(), kind);
+        let mut child = Child { before_exec: Some(&introduce), ..child };
+        Ok(Born { pid: child.run()?, failure: child.failure, why_it_may_escape: None })
+    })
+}
+
+/// A child that has become its program, or has failed to.
+struct Born {
+    pid: i32,
+    failure: Option<(i32, Stage)>,
+    why_it_may_escape: Option<Why>,
+}
+
+/// Prepares the child, and has `run` start it.
+fn launch(
+    job: &Job,
+    run_folder: &RunFolder,
+    always_traces: bool,
+    step: usize,
+    program: &Program,
+    inheritance: Inheritance,
+    run: impl FnOnce(Child, Kind) -> io::Result<Born>,
+) -> Result<Started, NotStarted> {
     let user = program.user.as_deref().and_then(|name| job.users.get(name));
     let (mut environment, folder) = (Environment::of(job, program, user), folder_of(job, program));
     let mut argv: Vec<OsString> = program.argv.iter().map(|word| expand(job, word)).collect();
@@ -144,8 +201,8 @@ pub fn start(
 
     let kind = Kind::at(&from_here);
     let executed = path.clone().into_os_string().into_vec();
-    if kind != Kind::Foreign && !plan.head.features.has(Features::ALWAYS_TRACE) {
-        let shim = job.folder.shim().into_os_string();
+    if kind != Kind::Foreign && !always_traces {
+        let shim = run_folder.shim().into_os_string();
         let preloads = environment
             .get("LD_PRELOAD")
             .map_or(shim.clone(), |others| [&shim, others].join(OsStr::new(":")));
@@ -153,7 +210,7 @@ pub fn start(
     }
     environment.set(
         RUN_VARIABLE,
-        [format!("{step}:").as_ref(), job.folder.region().as_os_str()].join(OsStr::new("")),
+        [format!("{step}:").as_ref(), run_folder.region().as_os_str()].join(OsStr::new("")),
     );
 
     let streams =
@@ -168,7 +225,7 @@ pub fn start(
         .iter()
         .map(|(name, value)| c_string([name.as_bytes(), b"=", value.as_bytes()].concat()));
     let (entries, executed) = (entries.collect::<Result<Vec<_>, _>>()?, c_string(executed)?);
-    let mut child = Child {
+    let child = Child {
         path: &executed,
         argv: pointers(&argv),
         shell_argv: [c"sh".as_ptr(), executed.as_ptr()]
@@ -182,22 +239,13 @@ pub fn start(
         inheritance,
         supervisor: process::own_pid(),
         gate: None,
+        before_exec: None,
         failure: None,
     };
-    let mut why_it_may_escape = Some(Why::of(kind));
-    let mut traced = None;
-    if let Some(tracer) = tracer.filter(|_| kind.needs_tracer(plan)) {
-        traced = child.run_traced(|pid| {
-            let seized = tracer.seize(pid, Thread(pid), step as u16);
-            why_it_may_escape =
-                seized.err().map(|it| Why::NotTraced(ptrace::explain_refusal(pid, &it)));
-            why_it_may_escape.is_none()
-        });
-    }
-    let pid = traced.map_or_else(|| child.run(), Ok).map_err(|error| {
+    let Born { pid, failure, why_it_may_escape } = run(child, kind).map_err(|error| {
         NotStarted(error.raw_os_error().unwrap_or(EIO), "start a process".into())
     })?;
-    match child.failure {
+    match failure {
         None => Ok(Started {
             pid,
             pipes: streams.map_or([None, None], |streams| streams.ours.map(Some)),
