@@ -7,7 +7,7 @@ use super::script::{FIRST_RUN, RESTART};
 use super::subject::CHECK;
 use super::survey::Survey;
 use super::trials::{Method, Trial};
-use crate::outcome::{Cause, Ending, StepOutcome};
+use crate::outcome::{Cause, Crash, Ending, StepOutcome};
 use crate::scenario::shell::CRASH_SIGNALS;
 use crate::vocabulary::{errno_name, signal_name};
 use crate::{Outcome, text};
@@ -207,6 +207,12 @@ pub fn judge(survey: &Survey, trial: &Trial, outcome: &Outcome) -> Judgement {
             return conclude(verdict, Some(ran), format!("{story}{detail}"));
         }
         _ => {}
+    }
+    let is_unusual = |crash: &&Crash| crash.step != CHECK && survey.usual.crashes.is_empty();
+    if let Some(crash) = outcome.crashes.iter().find(is_unusual) {
+        let ran = programs.iter().find(|ran| ran.outcome.id == crash.step);
+        let detail = format!("{} died of {}", text::line(&crash.exe), signal_name(crash.signal));
+        return conclude(Verdict::Crash, ran, detail);
     }
     if trial.method == Method::Race
         && let Some((verdict, ran, detail)) = race::damage(survey, outcome, &programs)

@@ -278,7 +278,10 @@ fn the_manuals_table_of_faults_by_back_end_is_true() {
             ));
             match cell.starts_with("no") {
                 true => {
-                    ran.exits(125).says("cannot deliver").says(fault.split(' ').next().unwrap())
+                    let what = fault
+                        .rsplit_once("call=")
+                        .map_or(fault.split(' ').next().unwrap(), |it| it.1);
+                    ran.exits(125).says("cannot deliver").says(what)
                 }
                 false => ran.exits(if ran.stderr.contains("never fired") { 123 } else { 7 }),
             };
