@@ -26,6 +26,8 @@ pub struct Options {
     pub keep_calls: usize,
     /// Find out where in the programs the calls are made, which slows each call.
     pub find_places: bool,
+    /// With `find_places`, also record the first 10,000 stores of each step, where they can be watched.
+    pub find_stores: bool,
     /// The one step keeps this process's terminal, streams and signals, and has no timeout by
     /// default. Nothing is expected of how it ends.
     pub transparent: bool,

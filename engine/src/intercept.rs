@@ -162,6 +162,10 @@ impl Passage {
         Passage { ask: Ask::BOTH, ..Passage::default() }
     }
 
+    pub fn record_only_if_faulted(&mut self) {
+        self.is_of_interest = false;
+    }
+
     #[inline(always)]
     fn add(&mut self, fault: FaultIndex, action: Action, value: u64) {
         self.fault = Some(fault);

@@ -111,6 +111,7 @@ operations! {
     SemPost "sem_post" Mapping [LOCK IN_LIBC] [] [];
     MutexLock "mutex_lock" Mapping [LOCK IN_LIBC ACQUIRES] ["pthread_mutex_lock"] [];
     MutexUnlock "mutex_unlock" Mapping [LOCK IN_LIBC] ["pthread_mutex_unlock"] [];
+    Store "store" Mapping [] [] [];
     Sysinfo "sysinfo" Cpu [FREQUENT] ["getloadavg"] [];
     Getrusage "getrusage" Cpu [FREQUENT] [] [];
     Times "times" Cpu [FREQUENT] [] [];

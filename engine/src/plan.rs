@@ -86,6 +86,10 @@ bitflags::bitflags! {
         const SELECTS_EXE = 1 << 14;
         /// The state of /dev/shm is simulated.
         const SIMULATED_MOUNT = 1 << 15;
+        /// The tracer watches the stores of every program, also of those that the shim serves.
+        const STORES = 1 << 16;
+        /// Only a report wants them, so a program that cannot be watched is no failure.
+        const STORES_ARE_OPTIONAL = 1 << 17;
     }
 
     /// When a rule with [`Action::Ask`] consults the supervisor.
@@ -109,6 +113,8 @@ bitflags::bitflags! {
         const PATH = 1 << 4;
         const ANY_KEY = 1 << 5;
         const ONE_KEY = 1 << 6;
+        /// For `store` alone: whatever is mapped shared.
+        const ANY_STORED = 1 << 7;
     }
 }
 
@@ -242,7 +248,8 @@ impl Plan {
             && args.size >= rule.min_size
             && (rule.cmds == 0
                 || rule.cmds.checked_shr(args.cmd as u32).is_some_and(|bit| bit & 1 != 0))
-            && self.selects_object(rule, call.object)
+            && (self.selects_object(rule, call.object)
+                || call.op == Op::Store && rule.objects.contains(Objects::ANY_STORED))
     }
 
     #[inline(always)]

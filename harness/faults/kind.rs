@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use shmfault_engine::op::Op::{Mmap, Shmat};
+use shmfault_engine::op::Op::{Mmap, Shmat, Store};
 use shmfault_engine::op::{Family, Ops};
 use shmfault_engine::plan::{Action, Ask};
 
@@ -49,7 +49,7 @@ impl Kind {
         calls: Ops::USUAL,
         selectors: &["call", "name", "key", "path", "cmd", "flags", "min_size", "exe", "step"],
         triggers: &["when", "per", "probability", "after", "fires", "enabled"],
-        callable: Ops::ALL.without(Ops::family(Family::Cpu)),
+        callable: Ops::ALL.without(Ops::family(Family::Cpu)).without(Ops::of(&[Store])),
         keys: KeyList::NONE,
         read: |_| unreachable!("each kind has its own reader"),
         must_match: false,

@@ -25,6 +25,10 @@ pub struct Traps {
     pub anonymous: bool,
     pub rewinds: bool,
     pub exits: bool,
+    /// Also the calls that map shared memory, so that the stores into it can be watched.
+    pub stores: bool,
+    /// How many of each step's stores have to be recorded, whatever the faults do.
+    pub recorded_stores: u64,
 }
 
 #[derive(Default)]
@@ -203,7 +207,11 @@ impl Subscriptions {
             && selector.flags & (libc::MAP_ANONYMOUS | libc::MAP_HUGETLB) as u64 != 0;
         // Related processes often keep their locks in shared memory that has no name.
         let is_on_locks = selector.names_no_object()
-            && selector.ops.without(Ops::with(Traits::IN_LIBC)).is_empty();
+            && selector.ops != Ops::of(&[Store])
+            && selector.ops.without(Ops::with(Traits::IN_LIBC).union(Ops::of(&[Store]))).is_empty();
+        if selector.names_no_object() {
+            rule.objects |= Objects::ANY_STORED;
+        }
         if is_on_anonymous_memory || is_on_locks {
             rule.objects |= Objects::ANONYMOUS;
             self.features |= Features::ANONYMOUS;

@@ -31,6 +31,7 @@ pub enum Why {
     /// With the obstacle.
     NotTraced(String),
     WritesUnseen(String),
+    StoresUnseen(String),
     Closed,
     TooManyMappings,
 }
@@ -60,6 +61,7 @@ impl Escape {
             Why::Foreign => "is a 32-bit program or one for another processor, which no back end reads. Use a native 64-bit build".into(),
             Why::NotTraced(obstacle) => format!("needs the seccomp back end, but {obstacle}. A dynamically linked build needs only the shim"),
             Why::WritesUnseen(obstacle) => format!("writes to /dev/shm through stdio, which only the seccomp back end can stop at a limit, but {obstacle}"),
+            Why::StoresUnseen(obstacle) => format!("has to be watched for `store`, but {obstacle}"),
             Why::Closed => "has made itself non-dumpable, so the seccomp back end cannot read its calls. Run shmfault as root".into(),
             Why::TooManyMappings => "has more shared mappings than the shim follows, so calls on the later ones were not seen by address".into(),
         };
@@ -80,7 +82,7 @@ pub fn judge(scenario: &Scenario, observed: &Observed, outcome: &mut Outcome) ->
         let forbids_calls = steps_about(scenario, step).any(|(_, it)| !it.expect.never.is_empty());
         // Without namespaces, what an unseen call creates is not known to be the run's.
         let counts_leaks = scenario.leaks.is_some() && !outcome.isolated;
-        let goes_unlimited = matches!(escape.why, Why::WritesUnseen(_));
+        let goes_unlimited = matches!(escape.why, Why::WritesUnseen(_) | Why::StoresUnseen(_));
         if escape.is_root && is_faulted || forbids_calls || counts_leaks || goes_unlimited {
             let expected = "the step's program to be within reach of the faults".into();
             let actual = escape.describe();

@@ -12,8 +12,23 @@ pub struct MappedFile<'a> {
     pub range: Range<u64>,
     pub prot: i32,
     pub offset: u64,
-    inode: u64,
+    pub inode: u64,
     pub path: &'a [u8],
+}
+
+impl MappedFile<'_> {
+    /// The segment, or the file under /dev/shm, that it is.
+    pub fn object(&self) -> Option<Object> {
+        let path = without_deleted_mark(self.path);
+        Some(match path.strip_prefix(b"/SYSV") {
+            // The inode of a segment's file is the segment's id.
+            Some(key) => Object::Segment {
+                key: hex(str::from_utf8(key).ok()?)? as i32,
+                id: self.inode as i32,
+            },
+            None => Object::Name(below(real_shm_folder(), path)?.get(1..)?.to_vec()),
+        })
+    }
 }
 
 /// Of shared memory.
@@ -55,15 +70,9 @@ pub fn files(text: &[u8]) -> impl Iterator<Item = MappedFile<'_>> {
 
 /// Those of segments and of files under /dev/shm.
 pub fn shared(text: &[u8]) -> impl Iterator<Item = Mapping> {
-    files(text).filter_map(|MappedFile { range, prot, offset, inode, path }| {
-        let path = without_deleted_mark(path);
-        let object = match path.strip_prefix(b"/SYSV") {
-            // The inode of a segment's file is the segment's id.
-            Some(key) => {
-                Object::Segment { key: hex(str::from_utf8(key).ok()?)? as i32, id: inode as i32 }
-            }
-            None => Object::Name(below(real_shm_folder(), path)?.get(1..)?.to_vec()),
-        };
+    files(text).filter_map(|file| {
+        let object = file.object()?;
+        let MappedFile { range, prot, offset, inode, .. } = file;
         Some(Mapping { range, prot, offset, inode, object })
     })
 }

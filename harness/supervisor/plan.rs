@@ -11,9 +11,12 @@ use shmfault_engine::plan::{Action, Ask, Features, MAGIC, MAX_FAULTS, MAX_RULES,
 use super::job::Job;
 use crate::faults::{Glob, Selector, Subscriptions, Traps};
 use crate::options::Backend;
-use crate::os::{self, maps, process};
+use crate::os::{self, maps, process, ptrace};
 use crate::outcome::RunError;
 use crate::text;
+
+/// How many of each step's stores `Options::find_stores` records.
+const SURVEYED_STORES: u64 = 10_000;
 
 pub struct Compiled {
     pub plan: &'static Plan,
@@ -117,10 +120,48 @@ fn add_creations(to: &mut Subscriptions, is_private: bool) {
     }
 }
 
+/// Why the run cannot watch stores, if it cannot.
+fn obstacle_to_stores(job: &Job) -> Option<&'static str> {
+    if job.options.backend == Backend::Preload {
+        Some("the preload back end cannot see `store`; leave out `--backend preload`")
+    } else if !cfg!(target_arch = "x86_64") {
+        Some("`store` can be seen only on x86-64")
+    } else if !ptrace::has_keys() {
+        Some("`store` needs protection keys, which this machine lacks (`ospke` in /proc/cpuinfo)")
+    } else {
+        None
+    }
+}
+
+/// Has the tracer watch stores if anything asks for them, and returns the operations to record.
+fn add_stores(to: &mut Subscriptions, job: &Job) -> Result<Ops, RunError> {
+    let Job { scenario, options, .. } = job;
+    let expects = scenario.steps.iter().map(|step| &step.expect);
+    let mut patterns = expects.flat_map(|expect| expect.calls.iter().chain(&expect.never));
+    let is_expected = patterns.any(|pattern| pattern.value.op() == Store);
+    let is_needed = is_expected || scenario.faults.iter().any(|fault| fault.selects_op(Store));
+    let is_surveyed = options.find_places && options.find_stores;
+    if !is_needed && !is_surveyed {
+        return Ok(Ops::NONE);
+    }
+    if let Some(obstacle) = obstacle_to_stores(job) {
+        return if is_needed { Err(RunError::Usage(obstacle.into())) } else { Ok(Ops::NONE) };
+    }
+    to.features |= Features::STORES;
+    to.features.set(Features::STORES_ARE_OPTIONAL, !is_needed);
+    to.traps.stores = true;
+    let store = Ops::of(&[Store]);
+    if is_expected || is_surveyed {
+        to.traps.recorded_stores = if is_expected { u64::MAX } else { SURVEYED_STORES };
+        to.ask_on(Objects::ANY_STORED, Selector::of(store), Ask::empty());
+    }
+    Ok(store)
+}
+
 pub fn compile(job: &Job, is_private: bool, is_enforced: bool) -> Result<Compiled, RunError> {
     let faults = &job.scenario.faults;
     let mut all = Subscriptions::of(faults, is_enforced);
-    let recorded = add_recording(&mut all, job);
+    let recorded = add_recording(&mut all, job).union(add_stores(&mut all, job)?);
     add_creations(&mut all, is_private);
     all.features.set(Features::FOREIGN_OBJECTS, !is_private || !job.work.kept.is_empty());
     all.features.set(Features::FAULT_EXISTING, job.options.fault_existing);

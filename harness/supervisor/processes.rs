@@ -120,7 +120,8 @@ impl Processes {
         self.saw(sender);
         let awaited = &mut self.entry(sender.pid, sender.step).awaited;
         // A dynamic Go program loads the shim, and then makes its calls past it.
-        awaited.take_if(|(_, why)| !matches!(why, Why::Go | Why::NotTraced(_)));
+        awaited
+            .take_if(|(_, why)| !matches!(why, Why::Go | Why::NotTraced(_) | Why::StoresUnseen(_)));
         self.give_up_on(sender.pid);
     }
 

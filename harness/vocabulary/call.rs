@@ -8,7 +8,8 @@ pub const WITH_NAME: Ops =
     Ops::family(Family::File).union(Ops::family(Family::NamedQueue)).union(MAPPING);
 pub const WITH_KEY: Ops = Ops::SYSTEM_V.union(MAPPING);
 /// The calls that are watched outside /dev/shm.
-pub const WITH_PATH: Ops = Ops::family(Family::File).without(Ops::of(&[Setxattr]));
+pub const WITH_PATH: Ops =
+    Ops::family(Family::File).without(Ops::of(&[Setxattr])).union(Ops::of(&[Store]));
 /// The calls that are given a size, and those that go by their segment's.
 pub const WITH_SIZE: Ops = Ops::with(Traits::SIZED).union(Ops::of(&[Shmat, Shmctl]));
 /// The calls whose flags end in permission bits.

@@ -50,8 +50,14 @@ impl Program {
         kind.unwrap_or(Program::Dynamic)
     }
 
-    /// Whether the run has the tracer serve it.
+    /// Whether a step that starts with it is traced, to serve its calls or to watch its stores.
     pub fn needs_tracer(self, plan: &Plan) -> bool {
+        self.is_served_by_tracer(plan)
+            || plan.head.features.has(Features::STORES) && self != Program::Foreign
+    }
+
+    /// Whether the run has the tracer serve its calls.
+    pub fn is_served_by_tracer(self, plan: &Plan) -> bool {
         let features = plan.head.features;
         features.has(Features::ALWAYS_TRACE) && self != Program::Foreign
             || self.bypasses_libc() && !features.has(Features::NEVER_TRACE)

@@ -116,6 +116,11 @@ impl Tallies {
         *self.ordinals.entry(process).and_modify(|count| *count += 1).or_insert(1)
     }
 
+    /// How many calls [`Self::next_ordinal`] has counted in a process.
+    pub fn count_in(&self, pid: i32, fault: usize) -> u64 {
+        self.ordinals.get(&(fault, pid, os::process::start_time(pid))).copied().unwrap_or(0)
+    }
+
     /// Ends a `pause`.
     pub fn resume(&self, fault: usize) {
         let resumed = &self.live.tallies[fault].resumed;

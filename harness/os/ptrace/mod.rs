@@ -1,19 +1,30 @@
 //! Threads under ptrace. Only the thread that has seized one can act on it.
 
+mod keys;
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod registers;
+mod step;
 
 use std::io;
 
 use libc::*;
 
+pub use self::keys::{Key, has_keys};
 pub use self::registers::{CALL_INSTRUCTION, Registers};
 use super::process;
 use super::signals::Signals;
 
 /// What a call returns to a tracer when a signal has interrupted it, and it may be made again.
 pub const RESTART_ERRNOS: std::ops::RangeInclusive<i32> = 512..=516;
+
+const OPTIONS: c_int = PTRACE_O_TRACESECCOMP
+    | PTRACE_O_TRACESYSGOOD
+    | PTRACE_O_TRACEEXEC
+    | PTRACE_O_TRACECLONE
+    | PTRACE_O_TRACEFORK
+    | PTRACE_O_TRACEVFORK
+    | PTRACE_O_EXITKILL;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Thread(pub i32);
@@ -28,6 +39,8 @@ pub enum Stop {
     /// It has started a thread or a process.
     Child,
     Exec,
+    /// It is ending, also by SIGKILL, and still has its memory.
+    Exit,
     /// It is about to get this signal.
     Signal(i32),
     /// Its process has been stopped by this signal.
@@ -42,6 +55,31 @@ pub enum Change {
     Stopped(Stop),
     Exited(i32),
     Killed(i32),
+}
+
+/// The `siginfo_t` of the signal that a thread is about to get.
+pub struct SignalDetails([u64; size_of::<siginfo_t>() / 8]);
+
+impl SignalDetails {
+    fn code(&self) -> i32 {
+        self.0[1] as i32
+    }
+
+    /// Whether no process has sent it.
+    pub fn is_from_kernel(&self) -> bool {
+        self.code() > 0
+    }
+
+    /// Of a fault.
+    pub fn address(&self) -> u64 {
+        self.0[2]
+    }
+
+    /// Of a SIGSEGV: the protection key that has caused it, if one has.
+    pub fn key(&self) -> Option<Key> {
+        const SEGV_PKUERR: i32 = 4;
+        (self.code() == SEGV_PKUERR).then_some(Key(self.0[4] as u32))
+    }
 }
 
 /// The next change of the thread `only`, or else of any. Fails if there is nothing left to wait for.
@@ -63,6 +101,7 @@ pub fn peek(only: Option<Thread>, blocks: bool) -> io::Result<Option<(Thread, Ch
         (CLD_KILLED | CLD_DUMPED, _) => Change::Killed(status),
         (_, PTRACE_EVENT_SECCOMP) => Change::Stopped(Stop::Trap),
         (_, PTRACE_EVENT_EXEC) => Change::Stopped(Stop::Exec),
+        (_, PTRACE_EVENT_EXIT) => Change::Stopped(Stop::Exit),
         (_, PTRACE_EVENT_STOP) if signal == SIGTRAP => Change::Stopped(Stop::Other),
         (_, PTRACE_EVENT_STOP) => Change::Stopped(Stop::Group(signal)),
         (_, 0) if signal == SIGTRAP | 0x80 => Change::Stopped(Stop::CallEdge),
@@ -91,15 +130,24 @@ impl Thread {
 
     /// Traces it and all that it starts, without stopping it. They die if this process does.
     pub fn seize(self) -> io::Result<()> {
-        let options = PTRACE_O_TRACESECCOMP
-            | PTRACE_O_TRACESYSGOOD
-            | PTRACE_O_TRACEEXEC
-            | PTRACE_O_TRACECLONE
-            | PTRACE_O_TRACEFORK
-            | PTRACE_O_TRACEVFORK
-            | PTRACE_O_EXITKILL;
         // SAFETY: it takes a number.
-        unsafe { self.request(PTRACE_SEIZE as _, 0, options as usize) }
+        unsafe { self.request(PTRACE_SEIZE as _, 0, OPTIONS as usize) }
+    }
+
+    /// Has it, and all that it starts, come to [`Stop::Exit`].
+    pub fn stop_at_exit(self) -> io::Result<()> {
+        // SAFETY: it takes a number.
+        unsafe { self.request(PTRACE_SETOPTIONS as _, 0, (OPTIONS | PTRACE_O_TRACEEXIT) as usize) }
+    }
+
+    pub fn is_at_exit(self) -> bool {
+        matches!(peek(Some(self), false), Ok(Some((_, Change::Stopped(Stop::Exit)))))
+    }
+
+    /// At [`Stop::CallEdge`]: whether the call begins. Linux says so from 5.3 on.
+    pub fn is_at_call_start(self) -> bool {
+        const PTRACE_EVENTMSG_SYSCALL_ENTRY: i32 = 1;
+        self.other_id().is_ok_and(|message| message == PTRACE_EVENTMSG_SYSCALL_ENTRY)
     }
 
     pub fn resume(self, signal: i32) {
@@ -161,13 +209,27 @@ impl Thread {
 
     /// Makes these the thread's blocked signals, and returns those that were.
     pub fn swap_blocked(self, signals: Signals) -> io::Result<Signals> {
-        let mut before = 0u64;
-        // SAFETY: the requests fill in and read a set of eight bytes.
-        unsafe {
-            self.request(PTRACE_GETSIGMASK as _, 8, &raw mut before as usize)?;
-            self.request(PTRACE_SETSIGMASK as _, 8, &raw const signals.0 as usize)?;
-        }
-        Ok(Signals(before))
+        let before = self.blocked()?;
+        self.set_blocked(signals).map(|()| before)
+    }
+
+    pub fn blocked(self) -> io::Result<Signals> {
+        let mut signals = Signals::default();
+        // SAFETY: the request fills in a set of eight bytes.
+        unsafe { self.request(PTRACE_GETSIGMASK as _, 8, &raw mut signals.0 as usize) }?;
+        Ok(signals)
+    }
+
+    pub fn set_blocked(self, signals: Signals) -> io::Result<()> {
+        // SAFETY: the request reads a set of eight bytes.
+        unsafe { self.request(PTRACE_SETSIGMASK as _, 8, &raw const signals.0 as usize) }
+    }
+
+    pub fn signal_details(self) -> io::Result<SignalDetails> {
+        let mut details = SignalDetails([0; _]);
+        // SAFETY: the request fills in a `siginfo_t`.
+        unsafe { self.request(PTRACE_GETSIGINFO as _, 0, &raw mut details.0 as usize) }?;
+        Ok(details)
     }
 
     /// Has the signal that it is stopped for look like the kernel's own for a fault at `address`.
@@ -181,13 +243,17 @@ impl Thread {
 
     /// Replaces a word of its code, and returns the one that was there.
     pub fn swap_code(self, address: usize, word: usize) -> io::Result<usize> {
-        let mut before = 0usize;
-        // SAFETY: the first request fills in a word, and the second takes one.
-        unsafe {
-            self.request(PTRACE_PEEKTEXT as _, address, &raw mut before as usize)?;
-            self.request(PTRACE_POKETEXT as _, address, word)?;
-        }
+        let before = self.code_at(address)?;
+        // SAFETY: the request takes a word.
+        unsafe { self.request(PTRACE_POKETEXT as _, address, word) }?;
         Ok(before)
+    }
+
+    fn code_at(self, address: usize) -> io::Result<usize> {
+        let mut word = 0usize;
+        // SAFETY: the request fills in a word.
+        unsafe { self.request(PTRACE_PEEKTEXT as _, address, &raw mut word as usize) }?;
+        Ok(word)
     }
 }
 

@@ -192,7 +192,7 @@ impl<'a> Members<'a> {
         let plan = self.desk.lock().simulation.machine.faults.plan;
         let why_it_may_escape = match self.tree.tracer.as_mut().filter(|_| sort.needs_tracer(plan))
         {
-            Some(tracer) => spawn::seize(tracer, child.pid, STEP),
+            Some(tracer) => spawn::seize(tracer, child.pid, STEP, sort),
             None => Some(Why::of(sort)),
         };
         self.desk.lock().processes.started(STEP, child.pid, path, why_it_may_escape);

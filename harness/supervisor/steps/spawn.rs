@@ -17,7 +17,7 @@ use shmfault_shim::text::Text;
 use super::child::{Child, Inheritance, Stage};
 use crate::judge::Why;
 use crate::os::process;
-use crate::os::ptrace::{self, Thread};
+use crate::os::ptrace::Thread;
 use crate::os::user::User;
 use crate::scenario::{Program, shell};
 use crate::supervisor::folder::RunFolder;
@@ -136,7 +136,7 @@ pub fn start(
         let mut traced = None;
         if let Some(tracer) = tracer.filter(|_| kind.needs_tracer(plan)) {
             traced = child.run_traced(|pid| {
-                why_it_may_escape = seize(tracer, pid, step);
+                why_it_may_escape = seize(tracer, pid, step, kind);
                 why_it_may_escape.is_none()
             });
         }
@@ -146,9 +146,9 @@ pub fn start(
 }
 
 /// Traces a process that is about to become a step's program. Says why not, if that fails.
-pub fn seize(tracer: &mut Tracer, pid: i32, step: usize) -> Option<Why> {
+pub fn seize(tracer: &mut Tracer, pid: i32, step: usize, kind: Kind) -> Option<Why> {
     let refusal = tracer.seize(pid, Thread(pid), step as u16).err()?;
-    Some(Why::NotTraced(ptrace::explain_refusal(pid, &refusal)))
+    Some(tracer.why_untraced(kind, pid, &refusal))
 }
 
 /// Starts the command of a member of the shared machine whose files are in `run_folder`.

@@ -58,6 +58,23 @@ impl Tracer {
         Ok(())
     }
 
+    /// What it means that a step's program could not be seized.
+    pub fn why_untraced(&self, sort: Sort, pid: i32, error: &io::Error) -> Why {
+        let obstacle = ptrace::explain_refusal(pid, error);
+        if sort.is_served_by_tracer(self.demand.plan) {
+            Why::NotTraced(obstacle)
+        } else if self.needs_stores() {
+            Why::StoresUnseen(obstacle)
+        } else {
+            Why::of(sort)
+        }
+    }
+
+    /// Whether the verdict depends on every store being seen.
+    pub(super) fn needs_stores(&self) -> bool {
+        self.traps.stores && !self.demand.plan.head.features.has(Features::STORES_ARE_OPTIONAL)
+    }
+
     /// Carries out what shims have asked for, and lets them go on.
     pub fn serve_requests(&mut self) {
         let requests = std::mem::take(&mut self.desk.lock().tracer_requests);
@@ -123,11 +140,18 @@ impl Tracer {
         let sort = Sort::at(&CString::new(format!("/proc/{pid}/exe"))?);
         let preloads = process::variable(pid, "LD_PRELOAD").unwrap_or_default();
         let has_shim = memchr::memmem::find(&preloads, plan.text(plan.head.shim)).is_some();
-        let is_served =
-            sort.needs_tracer(plan) || !has_shim && !plan.head.features.has(Features::NEVER_TRACE);
+        let is_served = sort.is_served_by_tracer(plan)
+            || !has_shim && !plan.head.features.has(Features::NEVER_TRACE);
         let added = match sort {
             Sort::Foreign => Err(Why::Foreign),
-            _ if filter == Filter::Full || !is_served => Ok(filter),
+            _ if filter == Filter::Full || !is_served && !self.traps.stores => Ok(filter),
+            _ if !is_served => match self.add_full_filter(thread) {
+                Ok(()) => Ok(Filter::Full),
+                Err(_) if !self.needs_stores() => Ok(filter),
+                Err(error) => {
+                    Err(Why::StoresUnseen(format!("its seccomp filter was refused ({error})")))
+                }
+            },
             _ => self.add_full_filter(thread).map(|()| Filter::Full).map_err(|error| {
                 Why::NotTraced(format!("its seccomp filter was refused ({error})"))
             }),

@@ -46,6 +46,7 @@ fn has_only_ignored_signals(thread: Thread) -> bool {
 impl Tracer {
     pub(super) fn on_trap(&mut self, thread: Thread) -> io::Result<()> {
         let registers = Registers::of(thread)?;
+        self.await_mapping(thread, &registers);
         let suspended = &mut self.tracee(thread).suspended;
         if let Some(index) = suspended.iter().rposition(|it| it.is_at(&registers)) {
             // The later ones were left by a handler that never returned to them.

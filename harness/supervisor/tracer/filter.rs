@@ -33,13 +33,16 @@ fn tests(traps: &Traps) -> Vec<(c_long, Test)> {
     let mut tests =
         vec![(SYS_prctl, Test::IsEither(0, TRACER_PROBE as u32, PR_SET_DUMPABLE as u32))];
     // A call on an address is looked into only once its process has been seen to map something.
-    let mut ops = traps.ops;
+    let mut ops = traps.ops.without(Ops::of(&[Op::Store]));
     if ops.overlaps(Ops::family(Family::Mapping)) {
         ops = ops.union(Ops::of(&[Op::Mmap, Op::Shmat]));
         tests.push((SYS_mremap, Test::Always));
     }
     for (number, shape) in shapes::system_calls() {
         let test = match (shape.op, ops.contains(shape.op)) {
+            (Op::Mmap, true) if traps.stores => Test::Always,
+            (Op::Mmap, false) if traps.stores => Test::HasAny(3, MAP_SHARED as u32),
+            (Op::Shmat, _) if traps.stores => Test::Always,
             (Op::Mmap, true) if !traps.anonymous => Test::HasNone(3, MAP_ANONYMOUS as u32),
             (_, true) => Test::Always,
             (Op::Open, false) if traps.creations => match flags_argument(shape) {

@@ -1,6 +1,6 @@
-//! The threads that a `pause` holds. Each stays at the stop that it has come to.
+//! The threads that a `pause` holds, or a `delay` of a store. Each stays at the stop that it has come to.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use shmfault_engine::message::FaultIndex;
 
@@ -13,9 +13,14 @@ use crate::os::{process, signals};
 const LOOK_INTERVAL: Duration = Duration::from_millis(5);
 
 pub struct Hold {
-    fault: FaultIndex,
+    end: End,
     /// The call, if it is still to be made.
     call: Option<Trapped>,
+}
+
+enum End {
+    Resumed(FaultIndex),
+    At(Instant),
 }
 
 /// A stopped thread takes no signal, but one that kills it must not have to wait.
@@ -31,13 +36,21 @@ impl Tracer {
     pub(super) fn hold(&mut self, thread: Thread, fault: FaultIndex, call: Option<Trapped>) {
         let step = self.program_of(thread).step;
         self.live.tallies[usize::from(fault)].note_held(step);
-        self.held.insert(thread, Hold { fault, call });
+        self.held.insert(thread, Hold { end: End::Resumed(fault), call });
+    }
+
+    pub(super) fn hold_until(&mut self, thread: Thread, end: Instant) {
+        self.held.insert(thread, Hold { end: End::At(end), call: None });
     }
 
     /// Lets go of the threads whose pause is over, and says when to look again.
     pub(super) fn end_pauses(&mut self) -> Option<Duration> {
-        let is_resumed = |hold: &Hold| self.live.tallies[usize::from(hold.fault)].is_resumed();
-        let over = self.held.extract_if(|thread, hold| is_resumed(hold) || is_to_die(*thread));
+        let now = Instant::now();
+        let is_over = |hold: &Hold| match hold.end {
+            End::Resumed(fault) => self.live.tallies[usize::from(fault)].is_resumed(),
+            End::At(end) => end <= now,
+        };
+        let over = self.held.extract_if(|thread, hold| is_over(hold) || is_to_die(*thread));
         for (thread, hold) in over.collect::<Vec<_>>() {
             // An error means that the thread has been killed meanwhile.
             let _ = match hold.call {
@@ -46,6 +59,10 @@ impl Tracer {
             };
             self.resume(thread, 0);
         }
-        (!self.held.is_empty()).then_some(LOOK_INTERVAL)
+        let next_look = |hold: &Hold| match hold.end {
+            End::Resumed(_) => LOOK_INTERVAL,
+            End::At(end) => LOOK_INTERVAL.min(end - now),
+        };
+        self.held.values().map(next_look).min()
     }
 }

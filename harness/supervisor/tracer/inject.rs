@@ -41,6 +41,7 @@ impl Lent {
                 // It cannot be blocked, so it is sent again afterwards.
                 Stop::Signal(SIGSTOP) | Stop::Group(_) => was_stopped = true,
                 Stop::Signal(_) => return Err(io::ErrorKind::Interrupted.into()),
+                Stop::Exit => return Err(io::Error::from_raw_os_error(ESRCH)),
                 _ => {}
             }
         }
@@ -107,6 +108,17 @@ pub fn at_trap<T>(
 ) -> io::Result<T> {
     let instruction = call_instruction(&registers);
     lend(Lent { thread, registers, instruction, is_at_trap: true }, work)
+}
+
+/// For a thread at the end of a call, which it leaves as it was.
+pub fn after_call<T>(
+    thread: Thread,
+    registers: Registers,
+    work: impl FnOnce(&mut Lent) -> io::Result<T>,
+) -> io::Result<T> {
+    let instruction = call_instruction(&registers);
+    let result = lend(Lent { thread, registers, instruction, is_at_trap: false }, work);
+    registers.store(thread).and(result)
 }
 
 /// For a thread at the end of its `execve`, where no call instruction is known.

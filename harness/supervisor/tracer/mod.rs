@@ -14,6 +14,7 @@ mod hold;
 mod inject;
 mod locate;
 mod program;
+mod stores;
 mod trapped;
 
 use std::collections::HashMap;
@@ -46,6 +47,7 @@ pub struct Tracer {
     /// The threads that a `delay` holds, with its end.
     delayed: Vec<(Instant, Thread)>,
     held: HashMap<Thread, hold::Hold>,
+    demand: stores::Demand,
 }
 
 #[derive(Default)]
@@ -59,6 +61,7 @@ struct Tracee {
     scratch: Option<usize>,
     /// Where the SIGBUS that the tracer has sent is to seem to have happened.
     bus_address: Option<u64>,
+    watch: stores::Watch,
 }
 
 enum Awaited {
@@ -78,6 +81,7 @@ impl Tracer {
         traps: Traps,
     ) -> Tracer {
         let live = desk.lock().simulation.machine.faults.live;
+        let whole_plan = desk.lock().simulation.machine.faults.plan;
         Tracer {
             desk,
             make_plan,
@@ -88,6 +92,7 @@ impl Tracer {
             programs: HashMap::new(),
             delayed: Vec::new(),
             held: HashMap::new(),
+            demand: stores::Demand::new(whole_plan, traps.recorded_stores),
         }
     }
 
@@ -132,9 +137,23 @@ impl Tracer {
         if !self.threads.contains_key(&thread) {
             self.adopt(thread, None);
         }
+        let is_in_call = match stop {
+            Stop::Trap | Stop::Child | Stop::Exec | Stop::Exit => true,
+            Stop::CallEdge => self.traps.stores && thread.is_at_call_start(),
+            Stop::Signal(_) | Stop::Group(_) | Stop::Other => false,
+        };
+        self.tracee(thread).watch.is_in_call = is_in_call;
         let handled = match stop {
             Stop::Trap => self.on_trap(thread),
+            Stop::CallEdge if is_in_call => Ok(()),
+            Stop::CallEdge if self.traps.stores => {
+                self.follow_mappings(thread).and_then(|()| self.on_call_end(thread))
+            }
             Stop::CallEdge => self.on_call_end(thread),
+            Stop::Exit => {
+                self.held.remove(&thread);
+                Ok(())
+            }
             Stop::Child => self.on_child(thread),
             Stop::Exec => self.on_exec(thread),
             Stop::Signal(signal) => return self.on_signal(thread, signal),
@@ -144,7 +163,7 @@ impl Tracer {
             }
             Stop::Other => {
                 self.program_of(thread).stopped_by = None;
-                Ok(())
+                self.hide_interruption(thread)
             }
         };
         // Nearly always the thread has been killed meanwhile.
@@ -154,12 +173,21 @@ impl Tracer {
         self.resume(thread, 0);
     }
 
-    fn resume(&self, thread: Thread, signal: i32) {
-        match self.threads.get(&thread) {
-            _ if self.held.contains_key(&thread) => {}
-            Some(Tracee { awaited: Some(_), .. }) => thread.resume_to_next_call_edge(signal),
-            Some(_) => thread.resume(signal),
-            None => thread.release(),
+    fn resume(&mut self, thread: Thread, signal: i32) {
+        if self.held.contains_key(&thread) {
+            return;
+        }
+        let Some(tracee) = self.threads.get(&thread) else { return thread.release() };
+        let is_awaited = tracee.awaited.is_some() || tracee.watch.is_mapping;
+        let is_watched = match self.set_rights(thread, signal) {
+            // It has been killed, and must not be sent past the stop at its exit.
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return,
+            is_watched => is_watched.unwrap_or(false),
+        };
+        if is_awaited || is_watched {
+            thread.resume_to_next_call_edge(signal)
+        } else {
+            thread.resume(signal)
         }
     }
 
@@ -208,6 +236,14 @@ impl Tracer {
     }
 
     fn on_signal(&mut self, thread: Thread, signal: i32) {
+        if signal == libc::SIGSEGV {
+            match self.on_segfault(thread) {
+                Ok(false) => {}
+                Ok(true) => return,
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return,
+                Err(error) => debug!("thread {} at a store: {error}", thread.0),
+            }
+        }
         if signal == libc::SIGBUS {
             if let Some(address) = self.tracee(thread).bus_address.take() {
                 let _ = thread.set_fault_details(signal, libc::BUS_ADRERR, address);

@@ -8,6 +8,7 @@ use shmfault_engine::bytes::copy;
 use shmfault_engine::message::Sender;
 use shmfault_shim::text::file_name;
 
+use super::stores::Marks;
 use crate::os::memory::Memory;
 use crate::os::process;
 use crate::os::ptrace::Thread;
@@ -36,6 +37,7 @@ pub struct Program {
     pub shared: Option<BTreeMap<u64, u64>>,
     /// The scratch pages of threads that have ended.
     pub spare_scratch: Vec<usize>,
+    pub marks: Marks,
 }
 
 impl Program {
@@ -51,12 +53,14 @@ impl Program {
             memory: None,
             shared: None,
             spare_scratch: Vec::new(),
+            marks: Marks::default(),
         }
     }
 
     pub fn forked(&self, pid: i32) -> Program {
         let Program { exe, filter, has_shim, is_closed, .. } = *self;
-        Program { exe, filter, has_shim, is_closed, ..Program::new(pid, self.step) }
+        let marks = self.marks.clone();
+        Program { exe, filter, has_shim, is_closed, marks, ..Program::new(pid, self.step) }
     }
 
     /// What the process is after an exec. Also returns the path that it was started by.

@@ -71,7 +71,7 @@ impl Reach {
         let can_load = sys::access(run.plan.text(run.plan.head.shim).as_ptr() as usize, R_OK)
             .is_ok()
             && sys::address_space_limit() >= LEAST_ADDRESS_SPACE;
-        let is_traced = program.needs_tracer(&run.plan)
+        let is_traced = program.is_served_by_tracer(&run.plan)
             || program == Program::Dynamic && !can_load && !run.has(Features::NEVER_TRACE);
         if let Some(path) = path.filter(|_| is_traced) {
             mail::send(run, Message::TraceNextProgram { path: path.to_bytes() });
