@@ -84,8 +84,11 @@ impl SignalDetails {
 
 /// The next change of the thread `only`, or else of any. Fails if there is nothing left to wait for.
 pub fn peek(only: Option<Thread>, blocks: bool) -> io::Result<Option<(Thread, Change)>> {
+    wait(only, WEXITED | WNOWAIT | __WALL | if blocks { 0 } else { WNOHANG })
+}
+
+fn wait(only: Option<Thread>, flags: c_int) -> io::Result<Option<(Thread, Change)>> {
     let (kind, id) = only.map_or((P_ALL, 0), |thread| (P_PID, thread.0 as id_t));
-    let flags = WEXITED | WNOWAIT | __WALL | if blocks { 0 } else { WNOHANG };
     // SAFETY: the pointer is valid, and the kernel fills in these fields or leaves them zero. The
     // call is raw, as libc's would write to an `errno` that a starting child may share.
     let (code, tid, status) = unsafe {
@@ -140,8 +143,21 @@ impl Thread {
         unsafe { self.request(PTRACE_SETOPTIONS as _, 0, (OPTIONS | PTRACE_O_TRACEEXIT) as usize) }
     }
 
-    pub fn is_at_exit(self) -> bool {
-        matches!(peek(Some(self), false), Ok(Some((_, Change::Stopped(Stop::Exit)))))
+    /// The stop that it has come to, if that is still to be dealt with.
+    pub fn current_stop(self) -> Option<Stop> {
+        self.stop_by(WNOWAIT)
+    }
+
+    /// Leaves it at its stop, which [`peek`] then no longer reports.
+    pub fn take_stop(self) -> Option<Stop> {
+        self.stop_by(0)
+    }
+
+    fn stop_by(self, flags: c_int) -> Option<Stop> {
+        match wait(Some(self), WSTOPPED | WNOHANG | __WALL | flags) {
+            Ok(Some((_, Change::Stopped(stop)))) => Some(stop),
+            _ => None,
+        }
     }
 
     /// At [`Stop::CallEdge`]: whether the call begins. Linux says so from 5.3 on.

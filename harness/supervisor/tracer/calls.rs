@@ -21,6 +21,7 @@ use shmfault_shim::request::{Indirect, Subject};
 use shmfault_shim::text::Text;
 use shmfault_shim::{shapes, sys};
 
+use super::hold::Next;
 use super::trapped::{Arguments, Link, Stage, Trapped};
 use super::{Awaited, Tracer, inject, locate};
 use crate::faults::machine::TemporaryNames;
@@ -125,7 +126,7 @@ impl Tracer {
             trapped.stage = Stage::Signal;
         }
         if let Some(fault) = trapped.passage.pause_before.take() {
-            self.hold(thread, fault, Some(trapped));
+            self.hold(thread, fault, Next::Call(trapped));
             return Ok(());
         }
         if trapped.stage == Stage::Signal {
@@ -194,7 +195,7 @@ impl Tracer {
     ) -> io::Result<()> {
         let shown = trapped.leave(self.plan(), self.live, result);
         if let Some(fault) = trapped.passage.pause_after {
-            self.hold(thread, fault, None);
+            self.hold(thread, fault, Next::Nothing);
         }
         if let Some(signal) = trapped.passage.signal_after {
             let _ = sys::signal_thread(trapped.link.sender.pid, thread.0, signal);

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use shmfault_engine::message::FaultIndex;
 
 use super::Tracer;
+use super::stores::Store;
 use super::trapped::Trapped;
-use crate::os::ptrace::Thread;
+use crate::os::ptrace::{Stop, Thread};
 use crate::os::{process, signals};
 
 /// `ctl resume` only writes to the region, so that has to be looked at.
@@ -14,8 +15,17 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(5);
 
 pub struct Hold {
     end: End,
-    /// The call, if it is still to be made.
-    call: Option<Trapped>,
+    next: Next,
+    /// The signal that it was about to get, or zero.
+    signal: i32,
+}
+
+/// What a held thread is still to make.
+#[allow(clippy::large_enum_variant, reason = "few threads are held at a time")]
+pub enum Next {
+    Nothing,
+    Call(Trapped),
+    Store(Store),
 }
 
 enum End {
@@ -33,14 +43,28 @@ fn is_to_die(thread: Thread) -> bool {
 
 impl Tracer {
     /// The thread is not let go on when its stop has been dealt with.
-    pub(super) fn hold(&mut self, thread: Thread, fault: FaultIndex, call: Option<Trapped>) {
+    pub(super) fn hold(&mut self, thread: Thread, fault: FaultIndex, next: Next) {
         let step = self.program_of(thread).step;
         self.live.tallies[usize::from(fault)].note_held(step);
-        self.held.insert(thread, Hold { end: End::Resumed(fault), call });
+        self.held.insert(thread, Hold { end: End::Resumed(fault), next, signal: 0 });
     }
 
-    pub(super) fn hold_until(&mut self, thread: Thread, end: Instant) {
-        self.held.insert(thread, Hold { end: End::At(end), call: None });
+    pub(super) fn hold_until(&mut self, thread: Thread, end: Instant, next: Next) {
+        self.held.insert(thread, Hold { end: End::At(end), next, signal: 0 });
+    }
+
+    /// Says whether the thread is held, and so is to stay at the stop that has been dealt with.
+    pub(super) fn stays_held(&mut self, thread: Thread, signal: i32) -> bool {
+        let Some(hold) = self.held.get_mut(&thread) else { return false };
+        hold.signal = signal;
+        // Otherwise the stop would be reported again and again.
+        if thread.take_stop() != Some(Stop::Exit) {
+            return true;
+        }
+        // It has been killed meanwhile.
+        self.held.remove(&thread);
+        self.tracee(thread).watch.is_in_call = true;
+        false
     }
 
     /// Lets go of the threads whose pause is over, and says when to look again.
@@ -53,15 +77,20 @@ impl Tracer {
         let over = self.held.extract_if(|thread, hold| is_over(hold) || is_to_die(*thread));
         for (thread, hold) in over.collect::<Vec<_>>() {
             // An error means that the thread has been killed meanwhile.
-            let _ = match hold.call {
-                Some(call) => self.suspend(thread, call),
-                None => Ok(()),
+            let _ = match hold.next {
+                Next::Call(call) => self.suspend(thread, call),
+                // At once, as a handler that ran first might move the store to another thread, as Go's does.
+                Next::Store(store) if !is_to_die(thread) => {
+                    let _ = self.advance_store(thread, store);
+                    continue;
+                }
+                _ => Ok(()),
             };
-            self.resume(thread, 0);
+            self.resume(thread, hold.signal);
         }
         let next_look = |hold: &Hold| match hold.end {
             End::Resumed(_) => LOOK_INTERVAL,
-            End::At(end) => LOOK_INTERVAL.min(end - now),
+            End::At(end) => LOOK_INTERVAL.min(end.saturating_duration_since(now)),
         };
         self.held.values().map(next_look).min()
     }

@@ -174,7 +174,7 @@ impl Tracer {
     }
 
     fn resume(&mut self, thread: Thread, signal: i32) {
-        if self.held.contains_key(&thread) {
+        if self.stays_held(thread, signal) {
             return;
         }
         let Some(tracee) = self.threads.get(&thread) else { return thread.release() };

@@ -150,7 +150,11 @@ impl Tracer {
         // The other threads may not even read with a new key, until they have been given their rights.
         let pid = self.tracee(thread).pid;
         let others = self.threads.iter().filter(|(other, it)| it.pid == pid && **other != thread);
-        others.for_each(|(other, _)| other.interrupt());
+        for (other, _) in others {
+            if !self.held.contains_key(other) && other.current_stop().is_none() {
+                other.interrupt();
+            }
+        }
         Ok(key)
     }
 }

@@ -24,6 +24,7 @@ pub use self::demand::Demand;
 pub use self::marking::Marks;
 use self::marking::Target;
 use super::Tracer;
+use super::hold::Next;
 use super::trapped::Link;
 use crate::os::ptrace::{Key, Registers, Thread};
 use crate::space::Change;
@@ -40,12 +41,12 @@ pub struct Watch {
     pub is_in_call: bool,
     /// Whether the call that it is in may map shared memory.
     pub is_mapping: bool,
-    /// The stores that have been counted, and that it will come back to.
+    /// The stores that have been counted, and that it will come back to after a signal's handler.
     suspended: Vec<Store>,
 }
 
 /// One store on its way through the engine.
-struct Store {
+pub struct Store {
     instruction: usize,
     stack: usize,
     target: Target,
@@ -93,13 +94,8 @@ impl Tracer {
         let is_here = |it: &Store| (it.instruction, it.stack) == (at.instruction(), at.stack());
         // The later ones were left by a handler that never returned to them.
         let known = suspended.iter().rposition(is_here).and_then(|it| suspended.drain(it..).next());
-        let mut store = known.unwrap_or_else(|| self.begin_store(thread, at, target));
-        if self.precede_store(thread, &mut store) {
-            self.tracee(thread).watch.suspended.push(store);
-            self.resume(thread, 0);
-            return Ok(());
-        }
-        self.make_store(thread, store)
+        let store = known.unwrap_or_else(|| self.begin_store(thread, at, target));
+        self.advance_store(thread, store)
     }
 
     fn begin_store(&mut self, thread: Thread, at: Registers, target: Target) -> Store {
@@ -121,24 +117,26 @@ impl Tracer {
         Store { instruction: at.instruction(), stack: at.stack(), target, passage, link }
     }
 
-    /// Starts the next thing that has to happen before the store, and says whether there was one.
-    fn precede_store(&mut self, thread: Thread, store: &mut Store) -> bool {
-        let Store { target, passage, link, .. } = store;
+    /// Takes a store, whose thread is at its fault, as far as it can go now.
+    pub(super) fn advance_store(&mut self, thread: Thread, mut store: Store) -> io::Result<()> {
+        let Store { target, passage, link, .. } = &mut store;
         if passage.delay != 0 {
             let delay = Duration::from_nanos(std::mem::take(&mut passage.delay));
-            self.hold_until(thread, Instant::now() + delay);
+            self.hold_until(thread, Instant::now() + delay, Next::Store(store));
         } else if let Some(fault) = passage.pause_before.take() {
-            self.hold(thread, fault, None);
+            self.hold(thread, fault, Next::Store(store));
         } else if let Some(signal) = passage.signal_before {
             let args = Args::default();
             let call = call_on(target, &args);
             passage.announce_signal_before(self.demand.plan, self.live, link, &call);
             passage.signal_before = None;
             let _ = sys::signal_thread(link.sender.pid, thread.0, signal);
+            self.tracee(thread).watch.suspended.push(store);
         } else {
-            return false;
+            return self.make_store(thread, store);
         }
-        true
+        self.resume(thread, 0);
+        Ok(())
     }
 
     fn make_store(&mut self, thread: Thread, store: Store) -> io::Result<()> {
@@ -152,7 +150,7 @@ impl Tracer {
             let _ = sys::signal_thread(link.sender.pid, thread.0, signal);
         }
         if let Some(fault) = passage.pause_after {
-            self.hold(thread, fault, None);
+            self.hold(thread, fault, Next::Nothing);
         }
         // Otherwise it is at a stop that is still to be dealt with.
         if is_made {

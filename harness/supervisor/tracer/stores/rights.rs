@@ -7,7 +7,7 @@ use std::io;
 
 use libc::{EINTR, ESRCH, SIGSEGV};
 
-use crate::os::ptrace::{Key, RESTART_ERRNOS, Registers, Thread};
+use crate::os::ptrace::{Key, RESTART_ERRNOS, Registers, Stop, Thread};
 use crate::os::signals::Signals;
 use crate::supervisor::tracer::Tracer;
 
@@ -45,7 +45,10 @@ impl Tracer {
             watch.is_unblocked = true;
         }
         // If it has been killed meanwhile, it has left the stop that was being dealt with.
-        if thread.is_at_exit() { Err(io::Error::from_raw_os_error(ESRCH)) } else { Ok(()) }
+        match thread.current_stop() {
+            Some(Stop::Exit) => Err(io::Error::from_raw_os_error(ESRCH)),
+            _ => Ok(()),
+        }
     }
 
     /// Sets the rights with which the thread goes on, and says whether it has to stop at its calls.
