@@ -87,7 +87,7 @@ pub fn uses_shared_memory(site: &Site) -> bool {
 
 /// Whether a death just after this call can leave a lock taken, or data half changed.
 pub fn is_timing_place(op: Op) -> bool {
-    matches!(op, Op::Flock | Op::SemWait | Op::MutexLock | Op::Semop)
+    matches!(op, Op::Flock | Op::SemWait | Op::MutexLock | Op::Semop | Op::Store)
 }
 
 pub fn name_of(object: &Object) -> Option<&[u8]> {

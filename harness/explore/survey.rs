@@ -159,7 +159,12 @@ impl Survey {
         }));
         // Finding callers slows every call, so the usual time limit does not apply.
         let timeout = Some(TRACED_AT_LEAST + TRACED_SLOWDOWN * self.usual.duration);
-        let options = Options { find_places: true, timeout, ..self.options.clone() };
+        let options = Options {
+            find_places: true,
+            find_stores: self.tries_timing(),
+            timeout,
+            ..self.options.clone()
+        };
         let trace = || {
             let outcome = self.execute(&probed.to_string(), &options)?;
             self.demand_the_same(&outcome).map(|()| outcome)

@@ -1,5 +1,7 @@
 //! Trials in which the program is held while a rival runs.
 
+use shmfault_engine::op::Op;
+
 use super::{Method, Planner, when};
 use crate::explore::place::Place;
 use crate::explore::race;
@@ -12,7 +14,9 @@ impl Planner<'_> {
             return;
         }
         let (selector, nth) = self.select(place, site);
-        let fault = format!("pause {selector} at=after{}", when(nth, false));
+        // An update is lost between the load and the store.
+        let at = if site.first.op == Op::Store { "before" } else { "after" };
+        let fault = format!("pause {selector} at={at}{}", when(nth, false));
         self.add(Method::Race, "held for a rival", vec![fault]);
     }
 }
