@@ -6,6 +6,7 @@ mod settings;
 mod support;
 
 use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use settings::{Setting, Who, with_each_build};
@@ -274,4 +275,20 @@ fn a_survey_goes_on_without_stores() {
     for (backend, find_stores) in [(Backend::Auto, false), (Backend::Preload, true)] {
         assert!(survey("child", backend, find_stores).is_none_or(|sites| sites.is_empty()));
     }
+}
+
+#[test]
+fn a_survey_that_may_not_trace_goes_on_without_stores() {
+    const IS_REFUSED: &str = "PTRACE_IS_REFUSED";
+    if std::env::var_os(IS_REFUSED).is_some() {
+        return assert!(survey("child", Backend::Auto, true).is_none_or(|sites| sites.is_empty()));
+    }
+    let mut again = Command::new(std::env::current_exe().unwrap());
+    again.arg("a_survey_that_may_not_trace").env(IS_REFUSED, "1");
+    Ran::of(forbid(again, libc::SYS_ptrace)).exits(0).shows("1 passed");
+}
+
+#[test]
+fn stopping_and_continuing_loses_no_store() {
+    is_undisturbed("stopped", "sum 2000 signal 0", 2000);
 }

@@ -240,6 +240,25 @@ static void killed(void) {
     puts("owner died");
 }
 
+/* A child makes 2,000 stores, and is stopped and continued meanwhile. */
+static void stopped(void) {
+    words = anonymous(PAGE);
+    pid_t pid = fork();
+    if (pid == 0) {
+        for (int round = 0; round < 2000; round++) __sync_fetch_and_add(words, 1);
+        _exit(0);
+    }
+    for (long next = 0; next < 2000; next += 20) {
+        siginfo_t details;
+        while (*words < next) sched_yield();
+        kill(pid, SIGSTOP);
+        waitid(P_PID, pid, &details, WSTOPPED | WEXITED | WNOWAIT);
+        kill(pid, SIGCONT);
+    }
+    int number = signal_of(pid);
+    printf("sum %ld signal %d\n", *words, number);
+}
+
 /* Two stores of 100 MB. */
 static void strings(void) {
     char *memory = anonymous(2 * LARGE), *to = memory, *from = memory;
@@ -263,5 +282,6 @@ int main(int count, char **arguments) {
 #define MODE(name) if (!strcmp(arguments[1], #name)) return name(), 0;
     MODE(child) MODE(children) MODE(writer) MODE(reader) MODE(objects) MODE(threads) MODE(faults)
     MODE(handlers) MODE(handled) MODE(kernel) MODE(robust) MODE(killed) MODE(strings) MODE(many)
+    MODE(stopped)
     return 2;
 }
