@@ -5,7 +5,7 @@ mod support;
 use std::path::Path;
 use std::process::Stdio;
 
-use support::{Machine, Ran, c_program, installed, wait_until};
+use support::{Machine, Ran, c_program, installed, require, wait_until};
 
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scenarios/programs");
 
@@ -279,4 +279,52 @@ fn families_can_be_chosen() {
         "{skip}"
     );
     machine.run("shmfault explore --only cpu -- ./program").exits(2).says("no trial");
+}
+
+/// Explores one of the dozen mistakes of tests/explore/planted.c, and then its fix.
+fn planted(mistake: &str, outcome: &str) {
+    let machine = Machine::new();
+    let Some(program) = c_program("cc -g -pthread", &["../explore/planted.c"]) else { return };
+    if !require(
+        std::fs::read_to_string("/proc/cpuinfo").unwrap().contains(" ospke"),
+        "protection keys",
+    ) {
+        return;
+    }
+    machine.install("planted", &program);
+    let step =
+        |role| format!("[[step]]\nid = '{role}'\nrun = ['./planted', '{mistake}', '{role}']\n");
+    machine.write("a.toml", step("setup") + &step("work"));
+    let check = format!("--check './planted {mistake} check'");
+    let explore =
+        format!("shmfault explore --only kills,races --timeout 1500ms {check} --out found a.toml");
+    machine.run(&explore).exits(1).says(&format!(" {outcome}  "));
+    machine.run("shmfault test found").exits(1);
+    machine.run(&format!("env FIXED=1 {explore}")).exits(0).says("no findings");
+}
+
+macro_rules! planted {
+    ($($mistake:ident: $outcome:literal,)*) => {
+        mod planted {
+            $(#[test]
+            fn $mistake() {
+                super::planted(stringify!($mistake), $outcome);
+            })*
+        }
+    };
+}
+
+planted! {
+    lost_update: "wrong",
+    torn_pair: "wrong",
+    early_flag: "wrong",
+    early_count: "wrong",
+    shared_ticket: "wrong",
+    spin_lock: "stuck",
+    null_link: "stuck",
+    plain_mutex: "stuck",
+    unrepaired: "wrong",
+    no_undo: "stuck",
+    semaphore: "stuck",
+    lock_file: "stuck",
 }

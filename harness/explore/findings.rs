@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Tried;
 use super::judge::{Judgement, Verdict};
-use super::place::{self, slug};
+use super::place::{self, Place, slug};
 use super::survey::Survey;
 use super::trials::{Method, Trial};
 use crate::outcome::Frame;
@@ -56,16 +56,34 @@ pub(super) struct Proof {
 
 /// Kills and races at many places show the same mistake. Other faults show the mistake of their own place.
 pub(super) fn cause(survey: &Survey, trial: &Trial, judgement: &Judgement) -> String {
-    let place = &survey.places[trial.place];
+    let unchecked = unchecked_place(survey, trial, judgement);
+    let place = unchecked.unwrap_or(&survey.places[trial.place]);
     let step = (survey.subject.scenario.steps.len() > 1).then(|| slug(survey.step_id(place.step)));
     let exe = survey.site(place).map_or("", |site| &site.first.exe);
     let what = match (judgement.verdict, trial.method) {
         (Verdict::Stuck, _) => slug(&format!("{}-{exe}", judgement.symptom)),
+        _ if unchecked.is_some() => place.id.clone(),
         (_, Method::Race) => slug(&format!("race-{exe}")),
         (_, Method::Death | Method::Restart) => slug(&format!("kill-{exe}")),
         _ => place.id.clone(),
     };
     [judgement.verdict.name()].into_iter().chain(step).chain([what]).collect::<Vec<_>>().join("-")
+}
+
+/// A race may only make a call fail whose result the program does not check. The mistake is there.
+fn unchecked_place<'a>(
+    survey: &'a Survey,
+    trial: &Trial,
+    judgement: &Judgement,
+) -> Option<&'a Place> {
+    let op = judgement
+        .failed_call
+        .filter(|_| trial.method == Method::Race && judgement.verdict == Verdict::Crash)?;
+    let is_alike = |place: &&Place| {
+        place.step == judgement.step && survey.site(place).is_some_and(|site| site.first.op == op)
+    };
+    let mut alike = survey.places.iter().filter(is_alike);
+    alike.next().filter(|first| alike.all(|other| other.id == first.id))
 }
 
 pub(super) fn gather(

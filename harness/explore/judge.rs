@@ -1,6 +1,7 @@
 //! What a trial's outcome says about the program.
 
 use serde::{Deserialize, Serialize};
+use shmfault_engine::op::Op;
 
 use super::race;
 use super::script::{FIRST_RUN, RESTART};
@@ -57,6 +58,8 @@ pub struct Judgement {
     pub allowed_leftovers: usize,
     /// What tells one way of being stuck from another.
     pub symptom: String,
+    /// The last call of the program that showed it, if that failed.
+    pub failed_call: Option<Op>,
 }
 
 /// One of the subject's programs, in a trial.
@@ -155,6 +158,7 @@ pub fn judge(survey: &Survey, trial: &Trial, outcome: &Outcome) -> Judgement {
             timed_out: ran.is_some_and(|ran| ran.hang().is_some()),
             was_cut_short,
             allowed_leftovers: made + planted,
+            failed_call: calls.last().filter(|call| call.errno != 0).map(|call| call.op),
             symptom: match ran {
                 Some(ran) if ran.hang().is_some() => "hang".into(),
                 Some(ran) if ran.crash(survey).is_some() => "crash".into(),

@@ -56,7 +56,11 @@ pub fn common(sites: &[Site], second: &[Site]) -> Vec<Place> {
     let mut seen = HashSet::new();
     let (mut ids, mut taken) = (HashMap::new(), HashSet::new());
     let mut places = Vec::new();
-    for (index, site) in sites.iter().enumerate().filter(|(_, site)| uses_shared_memory(site)) {
+    for (index, site) in sites
+        .iter()
+        .enumerate()
+        .filter(|(_, site)| uses_shared_memory(site) && !is_inside_lock(site))
+    {
         let key = || (identity(site), site.elders);
         if !repeated.contains(&identity(site)) || !seen.insert(key()) {
             continue;
@@ -79,6 +83,11 @@ pub fn common(sites: &[Site], second: &[Site]) -> Vec<Place> {
         places.push(Place { step, site: Some(index), call, name, stack: site.stack.clone(), id });
     }
     places
+}
+
+/// The stores that libc makes to take or release a lock are not the program's to get right.
+fn is_inside_lock(site: &Site) -> bool {
+    site.first.op == Op::Store && site.stack.iter().take(2).any(|frame| frame.module == "shim.so")
 }
 
 pub fn uses_shared_memory(site: &Site) -> bool {

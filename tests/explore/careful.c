@@ -123,6 +123,7 @@ static void serve(void) {
 static int visit(void) {
     int fd = shm_open(name, O_RDONLY, 0);
     if (fd < 0) return refuse("shm_open");
+    if (lseek(fd, 0, SEEK_END) < SIZE) return refuse("not set up yet");
     volatile char *memory = mmap(NULL, SIZE, PROT_READ, MAP_SHARED, fd, 0);
     return memory == MAP_FAILED && !makes("careless-client") ? refuse("mmap") : memory[0];
 }

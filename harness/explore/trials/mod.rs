@@ -124,7 +124,7 @@ pub fn plan(survey: &Survey) -> Vec<Trial> {
     planner.trials.sort_by_cached_key(|trial| {
         let turn: &mut usize = turns.entry((trial.place, trial.method)).or_default();
         *turn += 1;
-        (trial.family() == Family::Kills, *turn)
+        (trial.family() == Family::Kills, trial.method == Method::Race, *turn)
     });
     planner.trials
 }

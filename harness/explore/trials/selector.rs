@@ -14,7 +14,9 @@ impl Planner<'_> {
     pub(super) fn ordinal(&self, site: &Site, selects: impl Fn(&Site) -> bool) -> u64 {
         let earlier =
             site.earlier.iter().map(|(index, count)| (&self.survey.usual.sites[*index], count));
-        let selected = earlier.filter(|(other, _)| uses_shared_memory(other) && selects(other));
+        // A fault on stores needs no `path` to count those into files elsewhere.
+        let counts = |other: &Site| uses_shared_memory(other) || other.first.op == Op::Store;
+        let selected = earlier.filter(|(other, _)| counts(other) && selects(other));
         1 + selected.map(|(_, count)| count).sum::<u64>()
     }
 

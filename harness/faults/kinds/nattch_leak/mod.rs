@@ -70,7 +70,15 @@ impl Effect for Leak {
     fn subscribe(&self, _: &Fault, to: &mut Subscriptions) {
         to.show_statuses(Ops::family(Family::Segment));
         if matches!(self, Leak::Mprotect) {
-            let calls = Ops::family(Family::Mapping).union(Ops::of(&[Op::Shmat, Op::Shmdt]));
+            let calls = Ops::of(&[
+                Op::Shmat,
+                Op::Shmdt,
+                Op::Mprotect,
+                Op::Munmap,
+                Op::Mlock,
+                Op::Munlock,
+                Op::Madvise,
+            ]);
             to.ask_on(Objects::ANY_KEY, Selector::of(calls), Ask::BEFORE);
             to.features |= Features::FORKS;
         }
