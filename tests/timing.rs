@@ -328,3 +328,21 @@ planted! {
     semaphore: "stuck",
     lock_file: "stuck",
 }
+
+#[test]
+fn a_program_that_cannot_be_traced_is_explored_without_its_stores() {
+    let Some(machine) = with_stand_in("shared_network") else { return };
+    let untraced = "grep -q TracerPid:.0 /proc/self/status && ./program";
+    let ran = machine.run(&format!("shmfault explore --only races -- sh -c '{untraced}'"));
+    ran.exits(1).says("on a deleted copy").says("while its stores are watched");
+}
+
+#[test]
+fn explore_finds_a_queue_of_boost_left_locked() {
+    let machine = Machine::new();
+    let Some(program) = c_program("c++ -g -pthread", &["../explore/queue.cpp"]) else { return };
+    machine.install("queue", &program);
+    let ran =
+        machine.run("shmfault explore --only kills --timeout 500ms -j 8 --out found -- ./queue");
+    ran.exits(1).says("stuck-locked-queue");
+}

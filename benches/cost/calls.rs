@@ -107,6 +107,7 @@ pub fn hooks() -> Result<()> {
         ("write under /dev/shm", "write-shm", "error call=write errno=ENFILE", Met::Error),
         ("semop", "semop", "error call=semop errno=ENFILE", Met::Error),
         ("shmctl IPC_STAT", "ipc-stat", "nattch value=7", Met::Hook),
+        ("lock and unlock a private mutex", "mutex", "pause call=mutex_lock fires=any", Met::Hook),
     ];
     table::row("time per call", ["bare", "fault off", "fault on", "fault"]);
     let off = shmfault("", PROBE_FAULT);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use shmfault_engine::op::Traits;
 
 use super::Tried;
 use super::judge::{Judgement, Verdict};
@@ -61,6 +62,9 @@ pub(super) fn cause(survey: &Survey, trial: &Trial, judgement: &Judgement) -> St
     let step = (survey.subject.scenario.steps.len() > 1).then(|| slug(survey.step_id(place.step)));
     let exe = survey.site(place).map_or("", |site| &site.first.exe);
     let what = match (judgement.verdict, trial.method) {
+        (Verdict::Stuck, _) if judgement.timed_out && follows_lock(survey, place) => {
+            slug(&format!("locked-{exe}"))
+        }
         (Verdict::Stuck, _) => slug(&format!("{}-{exe}", judgement.symptom)),
         _ if unchecked.is_some() => place.id.clone(),
         (_, Method::Race) => slug(&format!("race-{exe}")),
@@ -68,6 +72,15 @@ pub(super) fn cause(survey: &Survey, trial: &Trial, judgement: &Judgement) -> St
         _ => place.id.clone(),
     };
     [judgement.verdict.name()].into_iter().chain(step).chain([what]).collect::<Vec<_>>().join("-")
+}
+
+/// A lock that is left taken is another obstacle than an object that was never set up.
+fn follows_lock(survey: &Survey, place: &Place) -> bool {
+    let Some(site) = survey.site(place) else { return false };
+    let calls = survey.usual.sites.iter().map(|other| &other.first);
+    calls
+        .filter(|call| call.step == place.step && call.time <= site.first.time)
+        .any(|call| call.op.is(Traits::ACQUIRES))
 }
 
 /// A race may only make a call fail whose result the program does not check. The mistake is there.

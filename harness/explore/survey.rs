@@ -84,7 +84,17 @@ impl Survey {
             runs: AtomicU64::new(0),
         };
         survey.run_first()?;
-        survey.find_places()?;
+        // Watching stores takes ptrace and much time, which some programs do not bear.
+        match survey.find_places(survey.tries_timing()) {
+            Err(RunError::Usage(_)) if survey.tries_timing() => {
+                survey.find_places(false)?;
+                survey.notes.push(
+                    "it fails or varies while its stores are watched, so those get no trials"
+                        .into(),
+                );
+            }
+            found => found?,
+        }
         let longest = survey.time_it()?;
         let rounded =
             |time: Duration| Duration::from_millis(time.as_millis().div_ceil(100) as u64 * 100);
@@ -129,7 +139,7 @@ impl Survey {
         Ok(())
     }
 
-    fn find_places(&mut self) -> Result<(), RunError> {
+    fn find_places(&mut self, find_stores: bool) -> Result<(), RunError> {
         // Reads of CPU accounting are seen only by a fault, so these count them and never fire.
         let scopes = &CPU_SCOPES[..if self.options.backend == Backend::Seccomp { 2 } else { 4 }];
         let steps = self.subject.scenario.steps.iter().enumerate();
@@ -159,12 +169,7 @@ impl Survey {
         }));
         // Finding callers slows every call, so the usual time limit does not apply.
         let timeout = Some(TRACED_AT_LEAST + TRACED_SLOWDOWN * self.usual.duration);
-        let options = Options {
-            find_places: true,
-            find_stores: self.tries_timing(),
-            timeout,
-            ..self.options.clone()
-        };
+        let options = Options { find_places: true, find_stores, timeout, ..self.options.clone() };
         let trace = || {
             let outcome = self.execute(&probed.to_string(), &options)?;
             self.demand_the_same(&outcome).map(|()| outcome)
@@ -181,20 +186,19 @@ impl Survey {
             let why = format!("only one of two runs called {}", text::some_of(calls, 5));
             return Err(self.refusal("varies from run to run", &why));
         }
-        self.usual = first;
-
-        self.places = place::common(&self.usual.sites, &second.sites);
+        self.places = place::common(&first.sites, &second.sites);
         self.places.retain(|place| !self.subject.is_check(place.step));
-        let tallies = &self.usual.faults[self.subject.script.faults.len()..];
+        let tallies = &first.faults[self.subject.script.faults.len()..];
         let read = probes.iter().zip(tallies).filter(|(_, tally)| tally.matched > 0);
         self.places.extend(read.map(|((step, scope), _)| Place::of_cpu(*step, scope)));
-        if self.usual.sites.len() == Site::MOST {
+        if first.sites.len() == Site::MOST {
             self.notes.push(format!("only the first {} places are explored", Site::MOST));
         }
         if self.places.is_empty() {
             let hint = "if it makes system calls without libc, try `--backend seccomp`";
             return Err(self.refusal("uses neither shared memory nor CPU accounting", hint));
         }
+        self.usual = first;
         Ok(())
     }
 

@@ -3,6 +3,7 @@
  * whether a preloaded library has taken the place of libc's `open`. */
 #define _GNU_SOURCE
 #include <err.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -38,6 +39,10 @@ static long usage(void) { return getrusage(RUSAGE_SELF, &(struct rusage){0}); }
 static long write_byte(void) { return write(handle, "x", 1); }
 static long await_zero(void) { return semop(handle, &(struct sembuf){0}, 1); }
 static long stat_segment(void) { return shmctl(handle, IPC_STAT, &(struct shmid_ds){0}); }
+static long lock_mutex(void) {
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    return pthread_mutex_lock(&mutex) | pthread_mutex_unlock(&mutex);
+}
 static long read_stat(void) {
     char text[127];
     int fd = open("/proc/stat", O_RDONLY);
@@ -73,6 +78,7 @@ static const struct work {
     {"time-of-day", time_of_day},
     {"cpu-clock", cpu_clock},
     {"getrusage", usage},
+    {"mutex", lock_mutex},
     {"proc-stat", read_stat},
     {"write-null", write_byte, .create = create_null},
     {"write-shm", write_byte, .create = create_file, .remove = remove_file},
