@@ -14,6 +14,8 @@ use crate::outcome::{Call, Object, Site};
 const OBJECTS_KEPT: usize = 8;
 const MOST_LIVING: usize = 4096;
 const MOST_ELDERS: usize = 2;
+/// A store that has been made this often is taken to be in a loop.
+const HOT: u64 = 64;
 
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
@@ -33,6 +35,9 @@ pub struct Sites {
     /// With their stacks, in the order of their first calls.
     sites: Vec<(Site, usize)>,
     index: HashMap<Key, usize>,
+    /// By process and instruction, the stacks of the stores that have been in a loop since the last
+    /// call. Finding their callers again would take longer than the store.
+    hot_stores: HashMap<(i32, u64), usize>,
     /// The objects that were made and not yet removed, with their `Site::elders`.
     living: HashMap<Object, usize>,
 }
@@ -45,7 +50,9 @@ impl Sites {
 
     /// Under the tracer the stack is only the instruction that made the call, and the thread is waiting.
     pub fn record(&mut self, sender: &Sender, frames: &Frames, call: &Call) {
-        let stack = self.stacks.of(sender, frames);
+        let instruction = (sender.pid, frames[0]);
+        let known = self.hot_stores.get(&instruction).filter(|_| call.op == Op::Store).copied();
+        let stack = known.unwrap_or_else(|| self.stacks.of(sender, frames));
         let elders = self.follow_object(call);
         let Call { step, op, cmd, flags, .. } = *call;
         let is_elsewhere = matches!(call.object, Object::Path(_));
@@ -61,6 +68,11 @@ impl Sites {
         };
         let site = &mut self.sites[index].0;
         site.count += 1;
+        if op != Op::Store {
+            self.hot_stores.clear();
+        } else if site.count > HOT {
+            self.hot_stores.insert(instruction, stack);
+        }
         site.size = site.size.max(call.size);
         site.is_faulted |= call.fault.is_some();
         if site.objects.len() < OBJECTS_KEPT && !site.objects.contains(&call.object) {
