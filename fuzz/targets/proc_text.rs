@@ -6,14 +6,16 @@
     reason = "these modules are private, so they are built in whole"
 )]
 
-#[path = "../../harness/model/cpu/mod.rs"]
+#[path = "../../harness/faults/kinds/cpu/model/mod.rs"]
 mod cpu;
-#[path = "../../harness/kernel/maps.rs"]
+#[path = "../../harness/os/maps.rs"]
 mod maps;
 
 use std::time::Duration;
 
-use shmfault::scenario::{self, Cpu, CpuMode::*};
+use cpu::Cpu;
+use cpu::CpuMode::*;
+use shmfault::outcome;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let modes = [Frozen, Zero, Backwards, Load(0.3), Load(1.0), Pin(u64::MAX), Offline, Wide(9)];

@@ -1,6 +1,6 @@
 //! One row of counters, a CPU's or a task's, and how faults move it.
 
-use crate::faults::kinds::cpu::{Cpu, CpuMode};
+use super::{Cpu, CpuMode};
 
 /// The columns of a `cpu` line of /proc/stat.
 pub const COLUMNS: usize = 10;

@@ -1,7 +1,7 @@
 //! The load average.
 
 use super::{Accounting, number};
-use crate::faults::kinds::cpu::{Cpu, CpuMode};
+use super::{Cpu, CpuMode};
 
 impl Accounting {
     /// The averages over 1, 5 and 15 minutes, on a machine with this many `cpus`.

@@ -8,6 +8,7 @@
 //! `now` is the time since boot. Text that is not in the kernel's format comes back as it is.
 
 mod counters;
+mod fault;
 mod loadavg;
 mod online;
 mod process;
@@ -19,6 +20,7 @@ use std::collections::HashMap;
 use std::str::FromStr;
 use std::time::Duration;
 
+pub use fault::{Cpu, CpuMode, CpuScope};
 pub use online::{cpus_online, proc_cpuinfo};
 pub use process::{Subject, Times};
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use super::{Cpu, CpuMode};
 use super::{lines, number};
-use crate::faults::kinds::cpu::{Cpu, CpuMode};
 
 /// More CPUs than any kernel can be built for.
 const MOST_CPUS: usize = 1 << 16;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::counters::{COLUMNS, Counters, Drive, Drives, Row, SYSTEM, USER, covers, drives};
 use super::{Accounting, TICK, from_ticks, number, to_ticks};
-use crate::faults::kinds::cpu::{Cpu, CpuMode};
+use super::{Cpu, CpuMode};
 
 /// Whose time is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::counters::{COLUMNS, Counters, Drive, Drives, IDLE, Row, covers, drives, follow};
 use super::online::gone;
 use super::{Accounting, lines, number, to_ticks, words};
-use crate::faults::kinds::cpu::{Cpu, CpuMode};
+use super::{Cpu, CpuMode};
 
 /// The counters as of the last sample, without overlays.
 #[derive(Debug, Default)]

@@ -1,9 +1,8 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::CpuMode::*;
 use super::*;
-use crate::faults::kinds::cpu::CpuMode::*;
-use crate::faults::kinds::cpu::{Cpu, CpuMode};
 
 const TAIL: &str = "intr 9 4 5\nctxt 641211\nbtime 1700000000\n";
 const ME: Subject = Subject::Process(7);
