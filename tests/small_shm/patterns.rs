@@ -173,3 +173,12 @@ each!(an_untouched_page_serves, lends_an_untouched_page,
 #[rustfmt::skip]
 each!(the_limit_stops, writes_a_file,
     write, pwrite, writev, pwritev, sendfile, splice, fwrite, fprintf, dprintf, fallocate);
+
+#[test]
+fn a_handler_that_comes_after_the_overflow_is_too_late() {
+    let Some(comparison) = Comparison::new() else { return };
+    let overflow =
+        "open 0; put fallocate 0 0 1000; size 0 1100; map shared 0 1100; touch down 0 1000 100";
+    comparison.script_ends(&format!("{overflow}; catch"), BUS);
+    comparison.script_ends(&format!("catch; {overflow}"), CAUGHT);
+}

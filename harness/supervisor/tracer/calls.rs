@@ -54,7 +54,11 @@ impl Tracer {
             let trapped = suspended.drain(index..).next();
             return trapped.map_or(Ok(()), |trapped| self.advance(thread, trapped));
         }
+        // libc frees a thread's stack with all signals blocked, where SIGBUS would find no handler.
+        let frees_stack =
+            registers.number() == SYS_madvise && registers.arguments()[2] as i32 == MADV_DONTNEED;
         if self.live.overcommitted.load(Relaxed) != 0
+            && !frees_stack
             && !self.program_of(thread).has_shim
             && let Change::Bus(address) = self.tell(thread, Message::CheckRoom)
         {

@@ -61,6 +61,8 @@ fn tests(traps: &Traps) -> Vec<(c_long, Test)> {
         tests.extend([SYS_pread64, SYS_preadv, SYS_preadv2].map(|number| (number, Test::Is(3, 0))));
     }
     if traps.exits {
+        // A SIGBUS that is owed goes to the handler that was there at the touch.
+        tests.push((SYS_rt_sigaction, Test::Is(0, SIGBUS as u32)));
         tests.extend(
             [SYS_exit_group, SYS_execve, SYS_execveat].map(|number| (number, Test::Always)),
         );

@@ -96,6 +96,8 @@ pub fn set_handler(real: Real, words: Words) -> usize {
     {
         return real.pass_on(words);
     }
+    // A SIGBUS that is owed goes to the handler that was there at the touch.
+    check_room();
     let stand_in = on_bus_error as *const () as usize;
     replace_handler(|handler| (handler == stand_in).then(|| HANDLER.load(Relaxed)));
     let result = real.call(words);

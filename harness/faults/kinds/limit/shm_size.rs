@@ -224,6 +224,11 @@ impl Handler for ShmSize {
     }
 
     fn on(&mut self, machine: &mut Machine, event: Event) -> Change {
+        // This SIGBUS also pays for what the process touched just before it.
+        if let (Event::BusError { .. }, Some(budget)) = (event, &mut machine.budget) {
+            budget.glance();
+            self.publish(machine);
+        }
         match (event, &mut machine.budget) {
             (Event::CheckRoom { pid }, Some(budget)) => {
                 budget.glance();
